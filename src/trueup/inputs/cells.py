@@ -1,0 +1,175 @@
+"""Reading a column's cells as text, numbers or dates, however people wrote them."""
+
+import re
+from collections.abc import Iterable
+
+import numpy as np
+import pandas as pd
+from pandas.api import types
+
+from trueup.arrays import Floats
+from trueup.errors import InputError
+
+# What R, pandas, databases and spreadsheets write in an empty cell.
+BLANKS = ("", "na", "n/a", "nan", "null", "<na>", "#n/a", "nat")
+# These could name a category, so they are gaps only among numbers and dates.
+_NO_NUMBER = (*BLANKS, "none", "missing", "-", "--", "–", "—", "?", ".", "n.a.")
+
+_PLAIN_NUMBER = r"[+-]?(?:(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?|inf|infinity)"
+# Numbers whose decimal mark D cannot be a thousands separator T: 1D5, 0D123, 1T234D5, 1T234T567.
+_PROOF_OF_MARK = (
+    r"[+-]?(?:(?:\d*D(?:\d{1,2}|\d{4,})|(?:0?|\d{4,})D\d+)(?:e[+-]?\d+)?"
+    r"|\d{1,3}(?:T\d{3})+(?:D\d+|T\d{3}))"
+)
+_ONLY_COMMA = _PROOF_OF_MARK.replace("D", ",").replace("T", r"\.")
+_ONLY_POINT = _PROOF_OF_MARK.replace("D", r"\.").replace("T", ",")
+_EITHER_WITH_COMMA = r"[+-]?[1-9]\d{0,2},\d{3}"
+
+_TIME_OF_DAY = r"(?:[ t,]+\d{1,2}:\d\d.*)?"
+_YEAR_FIRST = rf"\d{{4}}(?:-\d\d|[-/.]\d{{1,2}}[-/.]\d{{1,2}}{_TIME_OF_DAY})"
+_YEAR_LAST = rf"(\d{{1,2}})[-/.](\d{{1,2}})[-/.](?:\d{{4}}|\d\d){_TIME_OF_DAY}"
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_MONTH_NAMED = rf"(?:\d{{1,2}}[ -]{_MONTH}|{_MONTH} \d{{1,2}},?)[ -]\d{{2,4}}{_TIME_OF_DAY}"
+
+
+def is_text(column: pd.Series) -> bool:
+    return not (types.is_numeric_dtype(column) or types.is_datetime64_any_dtype(column))
+
+
+def as_text(column: pd.Series, blanks: Iterable[str] = BLANKS) -> pd.Series:
+    """Cells as comparable text: lower case, single spaces, 1.0 as "1", blanks as missing."""
+    codes, values = pd.factorize(column)
+    text = pd.Series(values).astype("str").str.replace(r"[\s\xa0]+", " ", regex=True)
+    text = text.str.strip().str.lower().str.replace(r"^(-?\d+)\.0$", r"\1", regex=True)
+    text = text.mask(text.isin(list(blanks)))
+    return pd.Series(text.array.take(codes, allow_fill=True), column.index, name=column.name)
+
+
+def _number_text(column: pd.Series) -> pd.Series:
+    text = column.astype("str").str.strip().str.lower()
+    return text.mask(text.isin(_NO_NUMBER)).str.replace("−", "-")
+
+
+def decimal_mark(columns: Iterable[pd.Series]) -> str | None:
+    """The decimal mark that most cells insist on, or None if they could have either."""
+    lead = 0
+    for column in columns:
+        text = _number_text(column)
+        lead += text.str.fullmatch(_ONLY_COMMA).sum() - text.str.fullmatch(_ONLY_POINT).sum()
+    return None if lead == 0 else "," if lead > 0 else "."
+
+
+def read_numbers(column: pd.Series, mark: str | None = None) -> tuple[Floats, pd.Series]:
+    """A text column's numbers (NaN where there is none), and the cells that are not numbers.
+
+    ``mark`` is the decimal mark of the rest of the table, for cells like 1,234.
+    """
+    text = _number_text(column)
+    if mark == "," or not (text.str.fullmatch(_PLAIN_NUMBER) | text.isna()).all():
+        mark = decimal_mark([column]) or mark
+        text = _plain_notation(text, mark)
+    percent = text.str.endswith("%").to_numpy()
+    text = text.str.rstrip("% ")
+    valid = text.str.fullmatch(_PLAIN_NUMBER)
+    numbers = text.where(valid).astype("float64[pyarrow]").to_numpy(float, na_value=np.nan)
+    return np.where(percent, numbers / 100, numbers), column[(text.notna() & ~valid).to_numpy()]
+
+
+def _plain_notation(text: pd.Series, mark: str | None) -> pd.Series:
+    """Drop currency signs and thousands separators, and make the decimal mark a point."""
+    text = text.str.replace(r"^(-?)[$€£] ?| ?[$€£]$", r"\1", regex=True)
+    separator = "[ '\xa0\u202f" + {",": ".", ".": ",", None: ""}[mark] + "]"
+    grouped = text.str.fullmatch(
+        rf"[+-]?[1-9]\d{{0,2}}(?:{separator}\d{{3}})+(?:{re.escape(mark or '.')}\d*)?"
+    )
+    text = text.mask(grouped, text.str.replace(separator, "", regex=True))
+    return text.str.replace(",", ".") if mark == "," else text
+
+
+def could_be_numbers(words: pd.Series) -> bool:
+    """Whether unread cells are numbers at heart, such as 1,234 or 12.5 kg or <0.01."""
+    pattern = rf"{_EITHER_WITH_COMMA}|[<>~]? ?[+-]?\d+[.,]\d+ ?[^\d\s.,]{{0,5}}"
+    return bool(_number_text(words).str.fullmatch(pattern).mean() > 0.5)
+
+
+def as_numbers(column: pd.Series, remedy: str = "Correct or empty that cell.") -> Floats:
+    """A column that must hold finite numbers or gaps, as float64."""
+    if types.is_complex_dtype(column):
+        raise InputError(f"Complex data not supported: {column.name!r} holds complex numbers.")
+    if types.is_numeric_dtype(column):
+        numbers = column.to_numpy(dtype=float, na_value=np.nan)
+    else:
+        numbers, words = read_numbers(column)
+        if len(words) and _number_text(words).str.fullmatch(_EITHER_WITH_COMMA).all():
+            raise InputError(
+                f"{describe_cell(words)}, where the comma could mark decimals or thousands. "
+                "Save the file with decimal points and no thousands separators."
+            )
+        if len(words):
+            raise InputError(f"{describe_cell(words)}, which is not a number. {remedy}")
+    if np.isinf(numbers).any():
+        infinite = describe_cell(column[np.isinf(numbers)])
+        raise InputError(f"{infinite}, which is infinite. Correct or empty that cell.")
+    return numbers
+
+
+def describe_cell(cells: pd.Series) -> str:
+    """Where the first of these cells is and what it holds, to start an error message."""
+    more = f" (and {len(cells) - 1:,} more like it)" if len(cells) > 1 else ""
+    where = f"{cells.index.name or 'row'} {cells.index[0]}"
+    return f"Column {cells.name!r}, {where}, holds {str(cells.iloc[0])!r}{more}"
+
+
+def looks_like_dates(column: pd.Series) -> bool:
+    if not is_text(column):
+        return types.is_datetime64_any_dtype(column)
+    text = as_text(column.dropna().head(200), _NO_NUMBER).dropna()
+    pattern = "|".join([_YEAR_FIRST, _YEAR_LAST, _MONTH_NAMED])
+    return len(text) > 0 and text.str.fullmatch(pattern).mean() > 0.8
+
+
+def day_comes_first(column: pd.Series, fallback: bool | None = None) -> bool | None:
+    """Whether 01/02/2024 is in February; None if no date in the column is written that way."""
+    if not is_text(column):
+        return None
+    text = as_text(column.drop_duplicates())
+    text = text[text.str.fullmatch(_YEAR_LAST)]
+    if text.empty:
+        return None
+    first, second = text.str.extract(_YEAR_LAST).astype(int).to_numpy().T
+    if first.max() > 12 and second.max() > 12:
+        raise InputError(
+            f"{describe_cell(text[first > 12].head(1))}, with the day first, but "
+            f"{text[second > 12].iloc[0]!r} has the month first. Write dates as 2024-01-31."
+        )
+    if max(first.max(), second.max()) > 12 or (first == second).all():
+        return bool(first.max() > 12)
+    if fallback is None:
+        raise InputError(
+            f"{describe_cell(text[first != second].head(1))}, which could be day first or month "
+            "first. Write dates as 2024-01-31."
+        )
+    return fallback
+
+
+def as_days(column: pd.Series, day_first: bool | None = None) -> Floats:
+    """Dates as days since 1970 in UTC. ``day_first`` settles a column that does not say."""
+    if is_text(column):
+        codes, values = pd.factorize(as_text(column, _NO_NUMBER))
+        text = pd.Series(values).str.upper()
+        dates = pd.to_datetime(text, format="ISO8601", utc=True, errors="coerce")
+        if dates.isna().any():
+            dayfirst = bool(day_comes_first(column, day_first))
+            others = text[dates.isna()]
+            dates = dates.dropna().combine_first(
+                pd.to_datetime(others, format="mixed", dayfirst=dayfirst, utc=True, errors="coerce")
+            )
+        stamps = pd.Series(dates.array.take(codes, allow_fill=True))
+        unread = (codes >= 0) & stamps.isna().to_numpy()
+        if unread.any():
+            raise InputError(
+                f"{describe_cell(column[unread])}, which is not a date. Correct or empty that cell."
+            )
+    else:
+        stamps = pd.to_datetime(column, utc=True)
+    return ((stamps - pd.Timestamp(0, unit="s", tz="UTC")) / pd.Timedelta(days=1)).to_numpy(float)

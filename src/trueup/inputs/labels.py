@@ -1,0 +1,22 @@
+"""Numeric labels, with gaps for the pool."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from trueup.arrays import Floats
+from trueup.errors import InputError
+from trueup.inputs.cells import as_numbers
+from trueup.inputs.rows import row_values
+
+
+def numeric_labels(y: Any, frame: pd.DataFrame) -> Floats:
+    """One float per row of ``frame``, NaN for unlabelled rows; at least one is labelled."""
+    if y is None:
+        raise InputError("Fitting requires y to be passed, but the target y is None.")
+    remedy = "Correct that cell, empty it if the row is unlabelled, or classify text labels."
+    labels = as_numbers(row_values(y, frame, "y"), remedy)
+    if np.isnan(labels).all():
+        raise InputError("No row has a label. Fill in the target for at least a few rows.")
+    return labels
