@@ -1,0 +1,1 @@
+"""The numerical cores of `ResidualClassifier`; docs/classification.md derives them."""

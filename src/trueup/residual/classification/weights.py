@@ -1,0 +1,103 @@
+"""Bayesian multinomial regression on a few directions in logit space, by Laplace's method."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import softmax
+
+from trueup.arrays import Bools, Floats, Ints
+from trueup.errors import NumericalError
+
+_MAX_STEPS = 100
+# In nats: far below the half nat that one posterior standard deviation is worth.
+_TOLERANCE = 1e-3
+
+
+@dataclass(frozen=True)
+class WeightPrior:
+    """A normal prior on the weights, cut off at zero for those marked ``non_negative``.
+
+    Each class also has a bias, normal about zero with standard deviation ``bias_spread``.
+    """
+
+    mean: Floats
+    covariance: Floats
+    non_negative: Bools
+    bias_spread: float
+
+
+def fit_weights(
+    logits: Floats, directions: Floats, labels: Ints, counts: Floats, prior: WeightPrior
+) -> tuple[Floats, Floats, Floats]:
+    """The posterior of ``softmax(logits + Σ weights[m] directions[m] + bias)``.
+
+    Parameters
+    ----------
+    logits : (rows, classes)
+    directions : (directions, rows, classes)
+    labels, counts : (rows,)
+        Each row's class, and how many independent labels it is worth.
+
+    Returns
+    -------
+    The weights and the bias at the mode, and the weights' covariance.
+    """
+    size, rows, classes = directions.shape
+    flat, observed = directions.reshape(size, -1), (np.arange(rows), labels)
+    centre = np.concatenate([prior.mean, np.zeros(classes)])
+    lowest = np.concatenate([np.where(prior.non_negative, 0, -np.inf), np.full(classes, -np.inf)])
+    precision = np.eye(size + classes) / prior.bias_spread**2
+    precision[:size, :size] = np.linalg.inv(prior.covariance)
+
+    def evaluate(point: Floats) -> tuple[float, Floats]:
+        moved = logits + (point[:size] @ flat).reshape(rows, classes) + point[size:]
+        fitted = softmax(moved, axis=1)
+        penalty = (point - centre) @ precision @ (point - centre) / 2
+        return penalty - counts @ np.log(fitted[observed] + 1e-300), fitted
+
+    point = centre
+    loss, fitted = evaluate(point)
+    for _ in range(_MAX_STEPS):
+        errors = counts[:, None] * fitted
+        errors[observed] -= counts
+        gradient = np.concatenate([flat @ errors.ravel(), errors.sum(axis=0)])
+        gradient += precision @ (point - centre)
+        hessian = precision + _information(directions, fitted, counts)
+        step = _newton_step(gradient, hessian, point <= lowest)
+        if -gradient @ step < 2 * _TOLERANCE:
+            covariance = np.linalg.solve(hessian, np.eye(size + classes, size))[:size]
+            return point[:size], point[size:], covariance
+        for length in 0.5 ** np.arange(40):
+            trial = np.maximum(point + length * step, lowest)
+            trial_loss, fitted = evaluate(trial)
+            if trial_loss < loss:
+                break
+        point, loss = trial, trial_loss
+    raise NumericalError(
+        "The correction's weights did not converge. Look for extreme values in f0."
+    )
+
+
+def _information(directions: Floats, fitted: Floats, counts: Floats) -> Floats:
+    """Fisher information of the weights, then the biases: their covariance under ``fitted``."""
+    size, mass = len(directions), counts[:, None] * fitted
+    deviations = directions - np.einsum("mnk,nk->mn", directions, fitted)[:, :, None]
+    weighted = deviations * mass
+    information = np.empty((size + fitted.shape[1],) * 2)
+    information[:size, :size] = weighted.reshape(size, -1) @ deviations.reshape(size, -1).T
+    information[:size, size:] = np.einsum("mnk->mk", weighted)
+    information[size:, :size] = information[:size, size:].T
+    information[size:, size:] = np.diag(mass.sum(axis=0)) - mass.T @ fitted
+    return information
+
+
+def _newton_step(gradient: Floats, hessian: Floats, at_bound: Bools) -> Floats:
+    """Newton's step, holding still the weights that it would push through their bound."""
+    free = ~(at_bound & (gradient > 0))
+    while True:
+        step = np.zeros_like(gradient)
+        step[free] = -np.linalg.solve(hessian[free][:, free], gradient[free])
+        blocked = at_bound & (step < 0)
+        if not blocked.any():
+            return step
+        free &= ~blocked
