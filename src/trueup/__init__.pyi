@@ -1,1 +1,10 @@
 from .errors import InputError as InputError
+from .selective.bounds import lipschitz_bounds as lipschitz_bounds
+from .selective.certificate import certify as certify
+from .selective.selection import select_labels as select_labels
+from .rewrite.class_prior import ClassPrior as ClassPrior
+from .rewrite.estimates import Estimates as Estimates
+from .rewrite.estimates import RiskEstimate as RiskEstimate
+from .rewrite.prior_model import estimate_class_prior as estimate_class_prior
+from .rewrite.risk import estimate_risk as estimate_risk
+from .residual.classifier import ResidualClassifier as ResidualClassifier

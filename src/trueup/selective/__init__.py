@@ -1,0 +1,1 @@
+"""Which predictions to accept, and which rows to label next."""

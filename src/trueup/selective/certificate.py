@@ -1,0 +1,195 @@
+"""Which labels the anchors force: those on which every head in the version space agrees."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+from jax import Array
+from scipy.spatial.distance import cdist
+
+from trueup.arrays import Bools, Floats, Ints, row_chunks
+from trueup.errors import InputError
+from trueup.results import Result
+from trueup.selective.bounds import RowBounds, as_pool, padded, padded_size, refine
+from trueup.selective.geometry import Metric, check_points, placed, squared_distances
+from trueup.selective.kernels import forced_labels
+from trueup.selective.version_space import VersionSpace, rounding, version_space
+
+
+@dataclass(frozen=True, repr=False)
+class Certificate(Result):
+    """What the anchors force: where all consistent heads agree, which need not make them right.
+
+    Attributes
+    ----------
+    forced : (rows,) bool
+    labels : (rows,)
+        The forced label. Elsewhere -1 if the classes are 0..K-1, and otherwise None.
+    feasible : (rows, classes) bool
+        The labels that the upper bounds do not rule out.
+    anchor : (rows,) int
+        The anchor with the highest lower bound for the forced label; -1 where none is forced.
+    classes : (classes,)
+    margins : (anchors,)
+        As used; minus infinity for an anchor that ``head`` misclassifies, which is set aside.
+    lipschitz : () or (classes,)
+    conflicts : (pairs, 2) int
+        Anchors of different classes that are too close for their margins, or identical.
+    is_consistent
+        False if the conflicts leave no head at all. Then nothing is forced or feasible.
+    """
+
+    forced: Bools
+    labels: np.ndarray
+    feasible: Bools
+    anchor: Ints
+    classes: np.ndarray
+    margins: Floats
+    lipschitz: Floats
+    conflicts: Ints
+    is_consistent: bool
+
+    def headline(self) -> str:
+        pairs = ", ".join(f"{first} and {second}" for first, second in self.conflicts[:3])
+        if len(self.conflicts) > 3:
+            pairs += f" and {len(self.conflicts) - 3:,} more pairs"
+        if not self.is_consistent:
+            return (
+                f"nothing is forced, because no head fits the anchors: {pairs} conflict. "
+                "Check their labels, lower their margins or raise the Lipschitz constant"
+            )
+        text = f"{self.forced.sum():,} of {len(self.forced):,} rows are forced"
+        if pairs:
+            text += f"; anchors {pairs} are identical but conflict in label, so they force nothing"
+        if set_aside := np.isinf(self.margins).sum():
+            text += f"; {set_aside:,} of the anchors are misclassified by the head and set aside"
+        return text
+
+    def to_frame(self) -> pd.DataFrame:
+        """One row per row of the pool."""
+        frame = pd.DataFrame({"label": self.labels, "anchor": self.anchor}).convert_dtypes()
+        frame.loc[~self.forced] = None
+        return frame.assign(forced=self.forced, feasible_labels=self.feasible.sum(axis=1))
+
+
+def certify(
+    pool: Any,
+    anchors: Any,
+    labels: Any,
+    margins: Any = None,
+    lipschitz: Any = None,
+    *,
+    head: Any = None,
+    metric: Metric = "euclidean",
+    classes: Any = None,
+    slack: float = 0.0,
+    min_margin: float = 0.0,
+    chunk_size: int | None = None,
+) -> Certificate:
+    """Find the rows whose label is the same under every head that fits the anchors.
+
+    Parameters
+    ----------
+    pool : (rows, features)
+    anchors : (anchors, features)
+    labels : (anchors,)
+    margins : () or (anchors,), optional
+        The least margin of each anchor's label. By default, half the distance to the nearest
+        anchor of another class.
+    lipschitz : () or (classes,), optional
+        How fast a class's margin may change with distance. By default 1.
+    head : optional
+        A fitted linear classifier, or a pair of weights (classes, features) and offsets
+        (classes,), to take margins and constants from.
+    metric
+        "cosine" is the Euclidean distance between rows scaled to unit length.
+    classes : optional
+        The classes in column order, or their number. By default 0..K-1 for labels that are
+        small whole numbers, and otherwise the sorted labels.
+    slack, min_margin
+        A label is feasible while its upper bound is at least ``-slack``. It is forced if it
+        alone is feasible, or if its lower bound reaches ``min_margin`` and exceeds every other
+        upper bound by more than ``slack``.
+    chunk_size
+        Rows per step. It sets the memory used and changes no verdict.
+    """
+    if not (0 <= slack < np.inf and 0 <= min_margin < np.inf):
+        raise InputError(
+            f"slack and min_margin must be zero or more, not {slack!r} and {min_margin!r}."
+        )
+    space = version_space(anchors, labels, margins, lipschitz, head, metric, classes)
+    points = as_pool(pool, space)
+    conflicts = space.conflicts()
+    # Default margins are zero for identical anchors, which a tie between their labels satisfies.
+    is_consistent = not (space.margins[conflicts] > 0).any()
+    codes = np.full(len(points), -1)
+    feasible = np.zeros((len(points), len(space.classes)), dtype=bool)
+    steepest, highest = space.lipschitz.max(), max(space.margins.max(), 0.0)
+
+    def settle(rows: Ints, found: RowBounds) -> Bools:
+        size = padded_size(len(rows), 2**30)
+        inputs = (padded(part, size) for part in (found.lower, found.upper, found.error))
+        verdicts = _verdicts(*inputs, steepest, highest, float(slack), float(min_margin))
+        codes[rows], feasible[rows], sure = (np.asarray(part)[: len(rows)] for part in verdicts)
+        return sure
+
+    if is_consistent:
+        refine(points, space, settle, np.float32, chunk_size)
+    else:
+        check_points(points, "pool", metric)
+    forced = codes >= 0
+    numbered = space.classes.dtype.kind in "iu" and np.array_equal(
+        space.classes, range(len(space.classes))
+    )
+    return Certificate(
+        forced=forced,
+        labels=codes if numbered else np.append(space.classes.astype(object), [None])[codes],
+        feasible=feasible,
+        anchor=_forcing_anchors(points, codes, space),
+        classes=space.classes,
+        margins=space.margins,
+        lipschitz=space.lipschitz,
+        conflicts=conflicts,
+        is_consistent=is_consistent,
+    )
+
+
+@jax.jit
+def _verdicts(
+    lower: Array, upper: Array, error: Array, steepest: Array, highest: Array, *rule: Array
+) -> tuple[Array, Array, Array]:
+    """Forced codes, feasible sets, and whether both hold however the rounding errors fell."""
+    rounding = 32 * float(jnp.finfo(lower.dtype).eps)
+
+    def doubt(bound: Array) -> Array:
+        size = jnp.where(jnp.isfinite(bound), jnp.abs(bound), 0)
+        return 2 * steepest * error[:, None] + rounding * (size + highest)
+
+    lower, upper = lower.astype(jnp.float64), upper.astype(jnp.float64)
+    loose = forced_labels(lower - doubt(lower), upper + doubt(upper), *rule)
+    tight = forced_labels(lower + doubt(lower), upper - doubt(upper), *rule)
+    sure = (loose[0] == tight[0]) & (loose[1] == tight[1]).all(axis=1)
+    return *forced_labels(lower, upper, *rule), sure
+
+
+def _forcing_anchors(pool: Floats, codes: Ints, space: VersionSpace) -> Ints:
+    """For each forced row, the anchor of its class with the largest m_i - L |u - z_i|."""
+    found = np.full(len(pool), -1)
+    for code in np.intersect1d(codes, space.codes):
+        rows, own = np.flatnonzero(codes == code), np.flatnonzero(space.codes == code)
+        anchors, margins, slope = space.anchors[own], space.margins[own], space.slopes[own[0]]
+        centre = anchors.mean(axis=0)
+        centred = anchors - centre
+        spread = (centred**2).sum(axis=1).max()
+        for part in row_chunks(len(rows), max(1, 2**18 // max(anchors.shape))):
+            points = placed(pool[rows[part]], space.metric)
+            distances = np.sqrt(squared_distances(points - centre, centred))
+            reach = margins - slope * distances
+            doubt = slope * np.sqrt(8 * rounding(anchors) * (spread + distances[:, 0] ** 2))
+            tied = (reach >= (reach.max(axis=1) - 2 * doubt)[:, None]).sum(axis=1) > 1
+            reach[tied] = margins - slope * cdist(points[tied], anchors)
+            found[rows[part]] = own[reach.argmax(axis=1)]
+    return found

@@ -1,0 +1,102 @@
+"""Greedy cover of a set of points, on the sparse graph of pairs within a radius."""
+
+import heapq
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from trueup.arrays import Floats, Ints, row_chunks
+from trueup.selective.geometry import squared_distances
+
+_CHUNK_CELLS = 2**20
+
+
+def pair_distances(points: Floats) -> Floats:
+    """Distances from a few hundred of the (shuffled) points to many of the others."""
+    probes = min(256, len(points))
+    centred = points[:4096] - np.median(points[:probes], axis=0)
+    squares = squared_distances(centred[:probes], centred)
+    # What is left of the distance between copies is rounding error.
+    squares[squares < 1e-13 * (centred**2).sum(axis=1)] = 0
+    return np.sqrt(squares[np.eye(probes, len(centred)) == 0])
+
+
+def automatic_radius(distances: Floats, share: float) -> float:
+    """The radius at which a ball holds ``share`` of the points, not counting copies."""
+    apart = distances[distances > 0]
+    if len(apart) == 0:
+        return 1.0
+    return float(np.quantile(apart, min(share, 1.0)) * max(share, 1.0) ** 0.5)
+
+
+def similarity_graph(points: Floats, radius: float) -> csr_array:
+    """``1 - |x_i - x_j|² / radius²`` for the pairs within ``radius``, built in chunks of rows."""
+    scaled = (points - np.median(points[:256], axis=0)) / radius
+    squares = (scaled**2).sum(axis=1, keepdims=True)
+    # Float32 is twice as fast, and good to about 1e-4 if no point is many radii from the centre.
+    dtype, tolerance = (np.float32, 1e-5) if squares.max() < 30 else (np.float64, 1e-9)
+    ones = np.ones_like(squares)
+    left: Floats = np.hstack([2 * scaled, 1 + tolerance - squares, ones], dtype=dtype)
+    right: Floats = np.hstack([scaled, ones, -squares], dtype=dtype).T.copy()
+    values, columns, counts = [], [], [np.zeros(1, dtype=int)]
+    for rows in row_chunks(len(points), max(64, _CHUNK_CELLS // len(points))):
+        block = left[rows] @ right
+        block[np.arange(len(block)), np.arange(rows.start, rows.stop)] = 1 + tolerance
+        inside = np.flatnonzero(block > 0)
+        values.append(block.ravel()[inside].astype(np.float32))
+        columns.append((inside % len(points)).astype(np.int32))
+        counts.append(np.diff(np.searchsorted(inside, np.arange(len(block) + 1) * len(points))))
+    starts = np.cumsum(np.concatenate(counts), dtype=np.int32)
+    return csr_array((np.concatenate(values), np.concatenate(columns), starts), (len(points),) * 2)
+
+
+def existing_cover(points: Floats, anchors: Floats, radius: float) -> Floats:
+    """Each point's similarity to the nearest of ``anchors``, or zero beyond ``radius``."""
+    cover = np.zeros(len(points))
+    if len(anchors):
+        centre = np.median(points[:256], axis=0)
+        others = anchors - centre
+        for rows in row_chunks(len(points), max(64, _CHUNK_CELLS // len(anchors))):
+            nearest = squared_distances(points[rows] - centre, others).min(axis=1)
+            cover[rows] = np.maximum(1 + 1e-9 - nearest / radius**2, 0)
+    return cover
+
+
+def lazy_greedy(graph: csr_array, weights: Floats, cover: Floats, budget: int) -> Ints:
+    """Up to ``budget`` points that raise ``Σ_j weights_j · max(cover_j, max_i graph_ij)`` most.
+
+    Gains only shrink as the cover grows, so a stale gain is an upper bound and only the top
+    of the heap is brought up to date. Stops early when nothing is left to gain.
+    """
+    cover = cover * weights
+    starts = graph.indptr.tolist()
+    heap = [(-gain, point) for point, gain in enumerate((graph @ weights).tolist())]
+    heapq.heapify(heap)
+    picks: list[int] = []
+    while heap and len(picks) < budget:
+        _, point = heapq.heappop(heap)
+        edges = slice(starts[point], starts[point + 1])
+        near = graph.indices[edges]
+        rise = np.maximum(graph.data[edges] * weights.take(near) - cover.take(near), 0)
+        gain = float(rise.sum())
+        if heap and gain < -heap[0][0]:
+            heapq.heappush(heap, (-gain, point))
+        elif gain > 0:
+            picks.append(point)
+            cover[near] += rise
+        else:
+            break
+    return np.array(picks, dtype=np.int64)
+
+
+def neighbourhood_doubt(graph: csr_array, probabilities: Floats, neighbours: int = 15) -> Floats:
+    """The chance that two draws from f0 among a point's nearest neighbours disagree."""
+    doubt = np.empty(len(probabilities))
+    for point in range(len(doubt)):
+        edges = slice(graph.indptr[point], graph.indptr[point + 1])
+        near = graph.indices[edges]
+        if len(near) > neighbours:
+            near = near[np.argpartition(graph.data[edges], -neighbours)[-neighbours:]]
+        total = probabilities[near].sum(axis=0)
+        doubt[point] = 1 - total @ total / len(near) ** 2
+    return doubt

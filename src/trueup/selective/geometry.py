@@ -1,0 +1,69 @@
+"""Checked points, and the distance between them."""
+
+from typing import Any, Literal
+
+import numpy as np
+
+from trueup.arrays import Floats, row_chunks
+from trueup.errors import InputError
+
+type Metric = Literal["euclidean", "cosine"]
+
+# Squares of larger numbers overflow float64.
+_LARGEST = 1e150
+
+
+def as_points(values: Any, name: str) -> Floats:
+    """A (rows, features) array of floats. A flat array is one feature; floats are not copied."""
+    try:
+        points = np.asarray(values)
+        if points.dtype.kind != "f":
+            points = points.astype(np.float64, casting="unsafe" if points.dtype == "O" else "safe")
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"{name} must hold numbers only ({error}). Pass an embedding or numeric columns."
+        ) from error
+    if points.ndim == 1:
+        points = points[:, None]
+    if points.ndim != 2 or points.shape[1] == 0:
+        raise InputError(f"{name} must have the shape (rows, features), not {points.shape}.")
+    return points
+
+
+def check_points(points: Floats, name: str, metric: Metric) -> None:
+    """Refuse rows that have no place in the geometry."""
+    check_metric(metric)
+    for rows in row_chunks(len(points), 8192):
+        size = np.abs(points[rows]).max(axis=1).astype(np.float64)
+        if not (size < _LARGEST).all():
+            raise InputError(
+                f"Row {rows.start + np.argmin(size < _LARGEST)} of {name} holds a missing, "
+                "infinite or enormous value. Fill it in or leave the row out."
+            )
+        if metric == "cosine" and size.min() < 1 / _LARGEST:
+            raise InputError(
+                f"Row {rows.start + size.argmin()} of {name} is zero, so it has no direction. "
+                "Leave it out or use metric='euclidean'."
+            )
+
+
+def check_metric(metric: str) -> None:
+    if metric not in ("euclidean", "cosine"):
+        raise InputError(f"metric must be 'euclidean' or 'cosine', not {metric!r}.")
+
+
+def placed(points: Floats, metric: Metric) -> Floats:
+    """Float64 rows whose Euclidean distances are the metric's: unit length for cosine."""
+    exact = np.asarray(points, np.float64, order="C")
+    if metric == "euclidean":
+        return exact
+    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+        return exact / np.sqrt((exact * exact).sum(axis=1, keepdims=True))
+
+
+def squared_distances(rows: Floats, others: Floats) -> Floats:
+    """(rows, others) by one matrix product. Centre both first, or digits are lost."""
+    squares = rows @ (-2 * others).T
+    squares += np.einsum("ij,ij->i", rows, rows)[:, None]
+    squares += np.einsum("ij,ij->i", others, others)
+    return np.maximum(squares, 0, out=squares)

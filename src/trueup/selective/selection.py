@@ -1,0 +1,202 @@
+"""Choosing which rows to label: a greedy cover of the pool."""
+
+import math
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+from scipy.linalg import eigh
+
+from trueup.arrays import Bools, Floats, Ints
+from trueup.errors import InputError
+from trueup.inputs.black_box import BlackBoxOutput
+from trueup.inputs.classes import MATRIX, SCORE, ClassEncoder
+from trueup.inputs.features import FeatureEncoder, Features
+from trueup.inputs.rows import aligned, as_frame, row_flags
+from trueup.selective import cover
+from trueup.selective.geometry import Metric, as_points, check_points, placed
+
+MAX_BUDGET = 50_000
+
+# How many labels' fair shares of the pool one neighbourhood holds. Balls should tile the pool;
+# kernels fade with distance, so they have to overlap.
+_OVERLAP = {"kernel": 8.0, "ball": 1.0}
+_MAX_PAIRS = 2**24
+_MAX_ROWS = 50_000
+_DIMENSIONS = 64
+
+
+def select_labels(
+    X: Any,
+    budget: int,
+    *,
+    f0: Any = None,
+    labelled: Any = None,
+    method: Literal["kernel", "ball"] = "kernel",
+    radius: float | None = None,
+    metric: Metric | None = None,
+    random_state: Any = 0,
+) -> Ints:
+    """The positions of ``budget`` distinct rows to label, best first.
+
+    The labels are not a random sample: mark them with ``chosen=`` when fitting and evaluating.
+
+    Parameters
+    ----------
+    X : (rows, features)
+        An embedding, or a table of numbers, categories, dates and gaps.
+    f0 : (rows, classes), optional
+        A classifier's probabilities. Rows count for more where it is in doubt.
+    labelled : optional
+        The rows that have a label already, as a mask or as positions. They cover their
+        neighbours and are not chosen again.
+    method
+        A row is covered by ``1 - (distance / radius)²`` to its nearest label ("kernel"), or
+        fully by any label within the radius ("ball").
+    radius
+        In the units of X. By default it follows from the budget.
+    metric
+        Measure distances between the rows as they are. Without it and without a ``radius``,
+        columns are standardised and an embedding is reduced to its main directions.
+    random_state
+        Breaks ties, and draws the sample that stands in for a large pool.
+    """
+    if method not in _OVERLAP:
+        raise InputError(f"method must be 'kernel' or 'ball', not {method!r}.")
+    if radius is not None and not 0 < radius < np.inf:
+        raise InputError(f"radius must be positive, not {radius!r}.")
+    source = X if isinstance(X, Features) else as_frame(X, f0)
+    frame = pd.DataFrame(index=range(len(source))) if isinstance(source, Features) else source
+    known = _labelled_mask(labelled, frame)
+    check_budget(budget, int((~known).sum()))
+    if metric or radius:
+        metric = metric or "euclidean"
+        source = as_points(X, "X")
+        check_points(source, "X", metric)
+
+    rng = np.random.default_rng(random_state)
+    share = _OVERLAP[method] / (budget + known.sum())
+    rows = rng.permutation(np.flatnonzero(~known))[: max(_MAX_ROWS, 2 * budget)]
+    rows = rows if radius else rows[: _sample_size(share, budget)]
+    anchors = rng.permutation(np.flatnonzero(known))[:_MAX_ROWS]
+    both = _points(source, np.append(rows, anchors), metric)
+    points, anchor_points = both[: len(rows)], both[len(rows) :]
+    distances = cover.pair_distances(points)
+    radius = radius or cover.automatic_radius(distances, share)
+    # Copies and a given radius can make neighbourhoods fuller than the budget would.
+    size = _sample_size((distances <= radius).sum() / max(len(distances), 1), budget)
+    rows, points = rows[:size], points[:size]
+
+    graph = cover.similarity_graph(points, radius)
+    weights: Floats = np.ones(len(rows))
+    if f0 is not None:
+        doubt = cover.neighbourhood_doubt(graph, _probabilities(f0, frame, rows))
+        # The floor keeps an eye on regions where f0 is sure, since it may be sure and wrong.
+        weights = doubt + max(0.1 * float(doubt.mean()), 1e-6)
+    picks: Ints = np.empty(0, dtype=np.int64)
+    if method == "ball":
+        covered = cover.existing_cover(points, anchor_points, radius) > 0
+        picks = cover.lazy_greedy(graph.sign(), weights, covered.astype(float), budget)
+        anchor_points = np.vstack([anchor_points, points[picks]])
+    if len(picks) < budget:  # for balls: all is covered, and the kernel places the rest
+        nearness = cover.existing_cover(points, anchor_points, radius)
+        picks = np.append(picks, cover.lazy_greedy(graph, weights, nearness, budget))
+    # Only copies of labelled rows are left over if the picks still fall short.
+    return rows[pd.unique(np.append(picks, np.arange(budget)))[:budget]]
+
+
+def check_budget(budget: Any, unlabelled: int) -> None:
+    if isinstance(budget, bool) or not isinstance(budget, int | np.integer) or budget < 1:
+        raise InputError(f"budget must be a whole number of labels, 1 or more, not {budget!r}.")
+    if budget > unlabelled:
+        raise InputError(
+            f"The budget of {budget:,} is more than the pool's {unlabelled:,} unlabelled rows. "
+            "Lower the budget."
+        )
+    if budget > MAX_BUDGET:
+        raise InputError(
+            f"The budget is {budget:,} and the limit is {MAX_BUDGET:,}. Label in several rounds."
+        )
+
+
+def _sample_size(share: float, budget: int) -> int:
+    """The most rows whose graph fits in memory, if a neighbourhood holds ``share`` of them."""
+    share = min(max(share, 1e-9), 1.0)
+    if share * budget**2 > 4 * _MAX_PAIRS:
+        raise InputError(
+            f"{share:.0%} of all pairs of rows are copies or within the radius, which is too many "
+            f"for a budget of {budget:,}. Drop the copies, or lower the radius or the budget."
+        )
+    return max(math.isqrt(int(_MAX_PAIRS / share)), 2 * budget)
+
+
+def _labelled_mask(labelled: Any, frame: pd.DataFrame) -> Bools:
+    values = np.asarray(labelled)
+    if labelled is None or values.dtype == bool:
+        return row_flags(labelled, frame, "labelled")
+    if len(values) == len(frame) > 2 and np.isin(values, [0, 1]).all():
+        return row_flags(labelled, frame, "labelled")
+    mask = np.zeros(len(frame), dtype=bool)
+    if values.size:
+        if values.dtype.kind not in "iu" or values.min() < 0 or values.max() >= len(frame):
+            raise InputError(
+                "labelled must be true or false for each row, or hold row positions from 0 to "
+                f"{len(frame) - 1}."
+            )
+        mask[values] = True
+    return mask
+
+
+def _points(source: Any, rows: Ints, metric: Metric | None) -> Floats:
+    """The float64 points among which distances are measured."""
+    if metric:
+        return placed(source[rows], metric)
+    if isinstance(source, Features):
+        features = source[rows]
+    else:
+        frame = source.iloc[rows]
+        features = FeatureEncoder.fit(frame, np.zeros(len(rows), dtype=bool)).transform(frame)
+    numbers = features.numeric
+    # A category's rarer levels are too small to earn a label each, and get no column.
+    levels = [
+        codes[:, None] == pd.Series(codes).value_counts().index[:_DIMENSIONS].to_numpy()
+        for codes in features.codes.T
+    ]
+    points = np.hstack([numbers, *levels]) if levels else numbers
+    if points.shape[1] <= _DIMENSIONS:
+        return points
+    points = _main_directions(points)
+    if numbers.shape[1] > _DIMENSIONS:
+        # In an embedding, direction carries the meaning; short rows would be near everything.
+        points /= np.maximum(np.linalg.norm(points, axis=1, keepdims=True), 1e-300)
+    return points
+
+
+def _main_directions(points: Floats) -> Floats:
+    """The leading principal components, found on a sample of the (shuffled) points."""
+    centre = points.mean(axis=0)
+    sample = points[:4096] - centre
+    is_wide = len(sample) < sample.shape[1]
+    gram = sample @ sample.T if is_wide else sample.T @ sample
+    variances, axes = eigh(gram, subset_by_index=(max(len(gram) - _DIMENSIONS, 0), len(gram) - 1))
+    if is_wide:
+        real = variances > 1e-10 * variances[-1]
+        axes = sample.T @ axes[:, real] / np.sqrt(variances[real])
+    return points @ axes - centre @ axes
+
+
+def _probabilities(f0: Any, frame: pd.DataFrame, rows: Ints) -> Floats:
+    """f0 at ``rows`` as (rows, classes); uniform where it gave nothing."""
+    table = pd.DataFrame(aligned(f0, frame, "f0")).iloc[rows]
+    table = table.set_axis(range(table.shape[1]), axis=1)
+    encoder = ClassEncoder(
+        np.arange(max(table.shape[1], 2)), MATRIX if table.shape[1] > 1 else SCORE
+    )
+    try:
+        probabilities = encoder.probabilities(BlackBoxOutput(table), table)
+    except InputError as error:
+        raise InputError(
+            "select_labels takes a classifier's probabilities as f0. Apply softmax to logits, "
+            "and put any other prediction among the columns of X."
+        ) from error
+    return np.nan_to_num(probabilities, nan=1 / probabilities.shape[1])
