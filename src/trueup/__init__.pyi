@@ -8,3 +8,8 @@ from .rewrite.estimates import RiskEstimate as RiskEstimate
 from .rewrite.prior_model import estimate_class_prior as estimate_class_prior
 from .rewrite.risk import estimate_risk as estimate_risk
 from .residual.classifier import ResidualClassifier as ResidualClassifier
+from .residual.prior import Prior as Prior
+from .residual.regressor import ResidualRegressor as ResidualRegressor
+from .selective.classifier import SelectiveClassifier as SelectiveClassifier
+from .rewrite.evaluation import evaluate as evaluate
+from .rewrite.evaluation import evaluate_all as evaluate_all

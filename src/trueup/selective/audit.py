@@ -24,12 +24,12 @@ def labels_needed(max_error: float, level: float) -> int:
 def allowed_errors(labels: int, max_error: float, level: float) -> Ints:
     """For n = 0..labels, the most errors among n rows that pass at ``level``; -1 if none do."""
     sizes = np.arange(labels + 1)
-    passing, failing = np.full(labels + 1, -1), sizes.copy()
-    while (failing - passing > 1).any():
-        middle = np.maximum((passing + failing) // 2, 0)
+    most, failing = np.full(labels + 1, -1), sizes.copy()
+    while (failing - most > 1).any():
+        middle = np.maximum((most + failing) // 2, 0)
         passes = bdtr(middle, sizes, max_error) <= level * (1 + 1e-12)
-        passing, failing = np.where(passes, middle, passing), np.where(passes, failing, middle)
-    return passing
+        most, failing = np.where(passes, middle, most), np.where(passes, failing, middle)
+    return most
 
 
 def error_ceiling(errors: Ints, labels: Ints, level: float) -> Floats:
@@ -69,12 +69,39 @@ def early_level(planned: int, max_error: float, level: float) -> float:
     return safe
 
 
+def passing(
+    rows: Ints, errors: Ints, pending: int, planned: int, max_error: float, level: float
+) -> Bools:
+    """Which cuts pass in an audit of ``planned`` rows that may be read after any label."""
+    final = allowed_errors(planned, max_error, FINAL_SHARE * level)
+    # A cut that would pass if every pending row were wrong needs to wait for none of them.
+    passes = errors + pending <= final[rows + pending]
+    if pending:
+        early = allowed_errors(planned, max_error, early_level(planned, max_error, level))
+        passes |= errors <= early[rows]
+    return passes
+
+
+def confidence_scores(probabilities: Floats) -> Floats:
+    """The log odds of each row's likeliest class; NaN where there are no probabilities."""
+    ordered = np.partition(probabilities, -1, axis=1)
+    return np.log(ordered[:, -1]) - np.log(ordered[:, :-1].sum(axis=1) + 1e-300)
+
+
+def percentile_cuts(scores: Floats) -> tuple[Floats, Floats]:
+    """Falling cuts that keep 1%, 2%, ... of the scores, and the shares that they really keep."""
+    ordered = np.sort(scores)
+    kept = np.ceil(_SHARES * len(ordered) - 1e-9).astype(int)
+    # Just below a score, so that rounding cannot split the rows that share it.
+    cuts = np.unique(np.round(ordered[-kept], 7))[::-1] - 1e-6
+    cuts[-1] = -np.inf
+    return cuts, 1 - np.searchsorted(ordered, cuts) / len(ordered)
+
+
 def count_above(scores: Floats, wrong: Bools, cuts: Floats) -> tuple[Ints, Ints]:
     """How many rows score at least each cut, and how many of those are wrong."""
-    return (
-        len(scores) - np.searchsorted(np.sort(scores), cuts),
-        wrong.sum() - np.searchsorted(np.sort(scores[wrong]), cuts),
-    )
+    above = scores >= cuts[:, None]
+    return above.sum(axis=1), (above & wrong).sum(axis=1)
 
 
 def leading_passes(passes: Bools) -> Ints:
@@ -89,7 +116,7 @@ def plausible_error_curves(
 
     The score is the log odds of being right, so the prior is centred on a = 0, b = 1.
     """
-    design = np.column_stack([np.ones(len(scores)), -scores])
+    design = np.column_stack([np.ones(len(scores)), -_tamed(scores)])
     centre, precision = np.array([0.0, 1.0]), np.array([1.0, 0.4]) ** -2
     signs = np.where(wrong, 1.0, -1.0)
 
@@ -110,23 +137,26 @@ def plan_cuts(
     practice_wrong: Bools,
     allowed: Ints,
     rng: np.random.Generator,
-) -> tuple[Floats, float]:
-    """The falling cuts to test, fixed without the audit, and the share they should accept.
+) -> Floats:
+    """The falling cuts to test, fixed without the audit.
 
     A first cut that is too high has too few labels above it, one that is too low has too many
     errors, and either ends the sequence. So audits are rehearsed on error curves that fit the
     out-of-fold practice rows, and the first cut is the one that accepts most on average.
     """
-    ordered = np.sort(pool_scores)[::-1]
-    cuts = np.unique(ordered[np.ceil(_SHARES * len(ordered) - 1e-9).astype(int) - 1])[::-1]
-    shares = count_above(ordered, np.zeros(len(ordered), dtype=bool), cuts)[0] / len(ordered)
+    cuts, shares = percentile_cuts(pool_scores)
     offset, slope = plausible_error_curves(practice_scores, practice_wrong, _REHEARSALS, rng).T
     rows = rng.multinomial(len(allowed) - 1, np.diff(shares, prepend=0), _REHEARSALS)
-    errors = rng.binomial(rows, expit(offset[:, None] - slope[:, None] * cuts))
+    errors = rng.binomial(rows, expit(offset[:, None] - slope[:, None] * _tamed(cuts)))
     passes = errors.cumsum(axis=1) <= allowed[rows.cumsum(axis=1)]
     expected = [
         np.append(0, shares[first:])[leading_passes(passes[:, first:])].mean()
         for first in range(len(cuts))
     ]
     first = int(np.argmax(expected))
-    return np.append(cuts[first:-1], -np.inf), float(expected[first])
+    return cuts[first:]
+
+
+def _tamed(scores: Floats) -> Floats:
+    """Odds beyond 3,000 to 1 say more about the black box's manner than about its errors."""
+    return np.clip(scores, -8, 8)

@@ -36,8 +36,8 @@ def similarity_graph(points: Floats, radius: float) -> csr_array:
     # Float32 is twice as fast, and good to about 1e-4 if no point is many radii from the centre.
     dtype, tolerance = (np.float32, 1e-5) if squares.max() < 30 else (np.float64, 1e-9)
     ones = np.ones_like(squares)
-    left: Floats = np.hstack([2 * scaled, 1 + tolerance - squares, ones], dtype=dtype)
-    right: Floats = np.hstack([scaled, ones, -squares], dtype=dtype).T.copy()
+    left: Floats = np.hstack([2 * scaled, 1 + tolerance - squares, ones]).astype(dtype)
+    right: Floats = np.hstack([scaled, ones, -squares]).T.astype(dtype, order="C")
     values, columns, counts = [], [], [np.zeros(1, dtype=int)]
     for rows in row_chunks(len(points), max(64, _CHUNK_CELLS // len(points))):
         block = left[rows] @ right
