@@ -13,3 +13,4 @@ from .residual.regressor import ResidualRegressor as ResidualRegressor
 from .selective.classifier import SelectiveClassifier as SelectiveClassifier
 from .rewrite.evaluation import evaluate as evaluate
 from .rewrite.evaluation import evaluate_all as evaluate_all
+from .rewrite.classifier import RewriteClassifier as RewriteClassifier

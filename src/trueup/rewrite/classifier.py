@@ -1,0 +1,208 @@
+"""`RewriteClassifier`: a head trained on the labels and the pool together."""
+
+from collections.abc import Collection
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from scipy.special import softmax
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils.validation import check_is_fitted
+
+from trueup.arrays import Floats, Ints, row_chunks
+from trueup.errors import InputError
+from trueup.inputs.classes import read_classes
+from trueup.inputs.features import CATEGORY, FeatureEncoder
+from trueup.inputs.rows import as_frame, row_flags
+from trueup.inputs.units import find_units, structure_columns
+from trueup.residual.base import BlackBoxEstimator
+from trueup.residual.gate import MIN_UNITS
+from trueup.rewrite.class_prior import ClassPrior, for_classes
+from trueup.rewrite.head import initial_weights, logits
+from trueup.rewrite.shift import mixture_test, summaries
+from trueup.rewrite.solve import pool_can_help
+from trueup.rewrite.training import TrainingSet, train
+from trueup.storage import storable
+
+MAX_LABELS = 20_000
+_POOL_ROWS = 2048
+_FOLDS = 5
+_RULES = ("iterative", "equal_covariance", "supervised")
+
+
+@storable
+class RewriteClassifier(ClassifierMixin, BlackBoxEstimator):
+    """A linear or small neural head that minimises the rewritten cross-entropy.
+
+    Parameters
+    ----------
+    class_prior
+        A `ClassPrior`, or shares that are known exactly. None takes the labels to be a random
+        sample, so that their own counts give the shares.
+    coefficients : {"iterative", "equal_covariance", "supervised"}
+        "iterative" alternates between fitting the head and the error-minimising coefficients.
+    step
+        How far to go from supervised training (0) to the coefficients (1). By default it is
+        chosen by cross-fitting, and stays at 0 unless the pool clearly helps.
+    hidden
+        Hidden units beside the linear head; 0 for none.
+    classes
+        All the classes, if some may have no label.
+    categorical
+        Columns of numbers that are categories.
+    random_state
+        Seeds the folds, the sample of the pool and the hidden units.
+
+    Attributes
+    ----------
+    classes_, coefficients_ : (classes,)
+    step_ : float
+    shift_ : ShiftTest or None
+        If it failed, the pool was not used.
+    """
+
+    # There is no black box here, so cloning and saving have none to take care of.
+    f0 = None
+    __sklearn_clone__ = BaseEstimator.__sklearn_clone__
+
+    def __init__(
+        self,
+        class_prior: Any = None,
+        coefficients: str = "iterative",
+        step: float | None = None,
+        hidden: int = 0,
+        classes: Any = None,
+        categorical: Collection[Any] = (),
+        random_state: int | None = 0,
+    ) -> None:
+        self.class_prior = class_prior
+        self.coefficients = coefficients
+        self.step = step
+        self.hidden = hidden
+        self.classes = classes
+        self.categorical = categorical
+        self.random_state = random_state
+
+    def fit(
+        self, X: Any, y: Any, *, groups: Any = None, time: Any = None, chosen: Any = None
+    ) -> Self:
+        """Learn from the labelled rows and the pool (rows whose ``y`` is missing).
+
+        Parameters
+        ----------
+        X : (rows, covariates)
+        y : (rows,)
+        groups, time : (rows,) or a column name
+            Rows in one group, or close in time, share a fold.
+        chosen : (rows,) bool or a column name
+            Labels that were not sampled. They enter the supervised risk only.
+        """
+        self._check_settings()
+        self.__dict__.pop("weights_", None)
+        frame = as_frame(X, y)
+        self._remember_columns(frame)
+        named = self.classes if self.classes is not None else _prior_classes(self.class_prior)
+        data = read_classes(y, None, frame, classes=named)
+        if data.labelled.sum() > MAX_LABELS:
+            raise InputError(
+                f"There are {data.labelled.sum():,} labels and the limit is {MAX_LABELS:,}. "
+                "The pool adds little to so many: use an ordinary classifier."
+            )
+        self.classes_, count = data.classes, len(data.classes)
+        rng = np.random.default_rng(self.random_state)
+        self.encoder_ = FeatureEncoder.fit(
+            frame,
+            data.labelled,
+            categorical=self.categorical,
+            exclude=structure_columns(frame, y=y, chosen=chosen),
+        )
+        units = find_units(frame, data.labelled, data.labels, np.zeros(len(frame)), groups, time)
+        classes, random = data.labels[units.rows], ~row_flags(chosen, frame, "chosen")[units.rows]
+        pool_rows = rng.permutation(np.flatnonzero(~data.labelled))[:_POOL_ROWS]
+        rows = self._encoded(frame.iloc[np.concatenate([units.rows, pool_rows])])
+        self.scale_ = float(np.sqrt(np.mean(rows**2) * rows.shape[1])) if rows.any() else 1.0
+        rows /= self.scale_
+
+        if self.class_prior is None:
+            counts = np.bincount(classes[random] if random.any() else classes, minlength=count)
+            # Half a label each keeps in play the classes that only chosen labels show.
+            prior = ClassPrior.dirichlet(np.maximum(counts, 0.5))
+        else:
+            prior = for_classes(self.class_prior, data.encoder)
+        partition = units.partitions()[0]
+        training = TrainingSet(
+            rows[: len(classes)],
+            classes,
+            random,
+            _folds(classes, partition, rng),
+            partition,
+            rows[len(classes) :],
+            prior,
+        )
+        rule = self.coefficients if self._pool_fits(training) else "supervised"
+        start = initial_weights(rows.shape[1], count, self.hidden, rng)
+        self.weights_, trial = train(training, start, rule, self.step)
+        self.unseen_shares_ = prior.mean * (np.bincount(classes, minlength=count) == 0)
+        self.coefficients_, self.step_ = trial.coefficients, trial.step
+        return self
+
+    def predict_proba(self, X: Any) -> Floats:
+        """(rows, classes) probabilities, for a population with the class prior's shares."""
+        check_is_fitted(self, "weights_")
+        frame = as_frame(X)
+        self._check_columns(frame)
+        self.encoder_.check_filled(frame)
+        scores = np.empty((len(frame), len(self.classes_)))
+        for rows in row_chunks(len(frame), 10_000):
+            scores[rows] = logits(self.weights_, self._encoded(frame.iloc[rows]) / self.scale_)
+        # Nothing is known of a class with no label, so every row gets its share of the prior.
+        unseen = self.unseen_shares_
+        return (1 - unseen.sum()) * softmax(scores, axis=1) + unseen
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The likeliest class of each row."""
+        likeliest = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[likeliest]
+
+    def saved_state(self) -> dict[str, Any]:
+        return {name: value for name, value in super().saved_state().items() if name != "f0"}
+
+    def _encoded(self, frame: pd.DataFrame) -> Floats:
+        features = self.encoder_.transform(frame)
+        categories = zip(self.encoder_.with_role(CATEGORY), features.codes.T, strict=True)
+        one_hot = [codes[:, None] == np.arange(len(column.levels)) for column, codes in categories]
+        return np.hstack([features.numeric, *one_hot])
+
+    def _pool_fits(self, data: TrainingSet) -> bool:
+        """Whether the pool is large enough, and can be a mixture of the labelled classes."""
+        self.shift_ = None
+        labels = np.concatenate([data.classes[data.random], np.full(len(data.pool), -1)])
+        if len(np.unique(data.units[data.random])) < MIN_UNITS or not data.rows.size:
+            return False
+        if not pool_can_help(labels >= 0, np.arange(len(labels))):
+            return False
+        rows = np.vstack([data.rows[data.random], data.pool])
+        features = summaries(rows, range(rows.shape[1]), "the covariates", most=12)
+        self.shift_ = mixture_test(features, labels, data.prior.mean, data.prior.covariance)
+        return not self.shift_.failed
+
+    def _check_settings(self) -> None:
+        if self.coefficients not in _RULES:
+            raise InputError(f"coefficients must be one of {_RULES}, not {self.coefficients!r}.")
+        if self.step is not None and not 0 <= self.step <= 1:
+            raise InputError(f"step must lie in [0, 1], or be None, not {self.step!r}.")
+        if not isinstance(self.hidden, int | np.integer) or not 0 <= self.hidden <= 1024:
+            raise InputError(f"hidden must be a whole number up to 1024, not {self.hidden!r}.")
+
+
+def _prior_classes(prior: Any) -> Any:
+    if prior is None:
+        return None
+    return (prior if isinstance(prior, ClassPrior) else ClassPrior.known(prior)).classes
+
+
+def _folds(classes: Ints, units: Ints, rng: np.random.Generator) -> Ints:
+    """Deal whole units to the folds class by class, so that each class is spread over them."""
+    first = np.unique(units, return_index=True)[1]
+    order = np.lexsort((rng.random(len(first)), classes[first]))
+    return (np.argsort(order) % _FOLDS)[units]

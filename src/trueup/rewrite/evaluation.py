@@ -1,0 +1,244 @@
+"""`evaluate`: how good a black box really is, from a few labels and the pool."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from trueup.arrays import Bools, Floats
+from trueup.errors import InputError
+from trueup.inputs.features import FeatureEncoder
+from trueup.inputs.rows import check_share
+from trueup.rewrite import shift as tests
+from trueup.rewrite.control import CrossFit
+from trueup.rewrite.estimates import ALL_ROWS, Estimates, RiskEstimate, with_notes
+from trueup.rewrite.metrics import (
+    CLASSIFICATION_METRICS,
+    LABEL_METRICS,
+    PER_CLASS_METRICS,
+    REGRESSION_METRICS,
+    SMALLEST_PROBABILITY,
+    Classification,
+    Quantity,
+    Regression,
+)
+from trueup.rewrite.solve import pool_can_help
+from trueup.rewrite.study import estimate
+from trueup.rewrite.table import Table, read_table
+
+
+def evaluate(X: Any, y: Any, f0: Any = None, *, metric: str, **settings: Any) -> Any:
+    """Estimate one metric of a black box. ``settings`` are those of `evaluate_all`.
+
+    Returns
+    -------
+    RiskEstimate or Estimates
+        `Estimates` if there are slices (``by=``), or for a metric of each class when no
+        ``for_class=`` picks one.
+    """
+    if not isinstance(metric, str):
+        raise InputError("metric is one name, such as 'accuracy'. For several, use evaluate_all.")
+    results = evaluate_all(X, y, f0, metrics=[metric], **settings)
+    return results.estimates[0] if len(results) == 1 else results
+
+
+def evaluate_all(
+    X: Any,
+    y: Any,
+    f0: Any = None,
+    *,
+    metrics: Sequence[str],
+    level: float = 0.9,
+    for_class: Any = None,
+    by: Any = None,
+    versus: Any = None,
+    groups: Any = None,
+    time: Any = None,
+    chosen: Any = None,
+    skipped: Any = None,
+    classes: Any = None,
+    logits: bool = False,
+    categorical: Collection[Any] = (),
+    random_state: int | None = 0,
+) -> Estimates:
+    """Estimate several metrics of a black box, fitting the corrected model only once.
+
+    Parameters
+    ----------
+    X : (rows, covariates) or None
+    y : (rows,) or a column name
+        Labels; missing for the pool.
+    f0
+        The black box's output, column names of X, a callable or a fitted estimator.
+    metrics
+        For classes: "accuracy", "error_rate", "log_loss", "brier", and for each class
+        "class_share", "precision", "recall". For numbers: "mean" (of y), "bias" (f0 less y), "mse".
+    level
+        Each interval's coverage.
+    for_class
+        The one class that metrics of each class are wanted for.
+    by : (rows,) or a column name
+        Estimate within each of these slices as well as overall.
+    versus
+        A second black box, given like f0. Each estimate is then f0's less its.
+    groups, time : (rows,) or a column name
+        Rows in one group, or close in time, do not count as independent.
+    chosen, skipped : (rows,) bool or a column name
+        Labels that were not drawn at random, and rows that were drawn but left without a label.
+    classes, logits, categorical
+        As for `ResidualClassifier`.
+    random_state
+        Seeds the folds and the corrected model.
+    """
+    check_share(level, "level")
+    metrics = list(dict.fromkeys([metrics] if isinstance(metrics, str) else metrics))
+    has_classes = _check_metrics(metrics, f0 is not None, versus is not None, for_class is not None)
+    structure = {"by": by, "groups": groups, "time": time, "chosen": chosen, "skipped": skipped}
+    settings = {"classes": classes, "logits": logits} if has_classes else None
+    table = read_table(X, y, f0, versus, structure, settings)
+    positions = _class_positions(table, for_class)
+
+    design = table.design
+    overall, within_slices = _test_shift(table, categorical)
+    seed = int(np.random.default_rng(random_state).integers(2**31))
+    usable = not (within_slices and within_slices.failed) and pool_can_help(
+        design.random, design.partitions(design.random)[0]
+    )
+    cross_fit = CrossFit(table.covariates, design, categorical, seed) if usable else None
+    parts: list[tuple[Any, Bools]] = [(None, np.ones(len(table.labels), dtype=bool))]
+    parts += [
+        (name, np.asarray(table.slices == code)) for code, name in enumerate(table.slice_names)
+    ]
+    results = []
+    for quantity in _quantities(table, cross_fit, metrics, positions):
+        for name, within in parts:
+            shift = overall if name is None else within_slices
+            found = replace(
+                estimate(quantity, design, within, level, shift),
+                metric=quantity.metric,
+                for_class=quantity.for_class,
+                slice=name,
+                is_difference=versus is not None,
+            )
+            results.append(_with_notes_on_f0(found, table, within))
+    return Estimates(tuple(results))
+
+
+def _check_metrics(metrics: list[str], has_f0: bool, compares: bool, names_class: bool) -> bool:
+    """Whether the metrics are about classes."""
+    if not any(
+        metrics and {*metrics} <= {*kind} for kind in (CLASSIFICATION_METRICS, REGRESSION_METRICS)
+    ):
+        raise InputError(
+            f"Cannot estimate {metrics}. For classes choose from "
+            f"{', '.join(CLASSIFICATION_METRICS)}; for numbers from "
+            f"{', '.join(REGRESSION_METRICS)}."
+        )
+    for metric in metrics:
+        if metric not in LABEL_METRICS and not has_f0:
+            raise InputError(f"{metric} is about a black box. Pass its output as f0=.")
+        if metric in LABEL_METRICS and compares:
+            raise InputError(f"{metric} is about the labels alone. Leave out versus=.")
+    if names_class and not set(metrics) & set(PER_CLASS_METRICS):
+        raise InputError(f"for_class goes with {', '.join(PER_CLASS_METRICS)}. Leave it out.")
+    return metrics[0] in CLASSIFICATION_METRICS
+
+
+def _class_positions(table: Table, for_class: Any) -> Sequence[int]:
+    if table.encoder is None or for_class is None:
+        return range(len(table.encoder.classes) if table.encoder else 0)
+    position = table.encoder.codes(pd.Series([for_class], name="for_class"), "Name one of them.")[0]
+    if position < 0:
+        raise InputError("for_class is empty. Name a class, or leave it out for all of them.")
+    return [position]
+
+
+def _filled(values: Floats) -> Floats:
+    """Rows without a forecast get the mean one: a poor control, but a valid one."""
+    gaps = np.isnan(values)
+    return np.where(gaps, np.nanmean(values, axis=0), values) if gaps.any() else values
+
+
+def _quantities(
+    table: Table, cross_fit: CrossFit | None, metrics: list[str], positions: Sequence[int]
+) -> Iterator[Quantity]:
+    labels, f0 = table.labels, table.black_boxes[0]
+    boxes = tuple(_filled(box) for box in table.black_boxes)
+    if table.encoder is None:
+        mean, variance = cross_fit.mean_and_variance(labels, f0) if cross_fit else (f0, 0 * f0)
+        numbers = Regression(labels, boxes, _filled(mean), _filled(variance), table.has_f0)
+        yield from map(numbers.quantity, metrics)
+        return
+    corrected = cross_fit.probabilities(labels, f0) if cross_fit else f0
+    task = Classification(labels, boxes, _filled(corrected), table.has_f0)
+    names = table.encoder.classes.tolist()
+    for metric in metrics:
+        if metric in PER_CLASS_METRICS:
+            yield from (task.quantity(metric, position, names[position]) for position in positions)
+        else:
+            yield task.quantity(metric)
+
+
+def _test_shift(
+    table: Table, categorical: Collection[Any]
+) -> tuple[tests.ShiftTest | None, tests.ShiftTest | None]:
+    """Whether the labels are a random sample of the table, and whether of each slice."""
+    design = table.design
+    eligible = np.flatnonzero(~design.chosen)
+    drawn = (design.random | design.skipped)[eligible]
+    if drawn.all():
+        return None, None
+    rows = eligible[tests.rows_to_test(drawn)]
+    drawn = (design.random | design.skipped)[rows]
+    frame = table.covariates if len(rows) == len(table.labels) else table.covariates.iloc[rows]
+    encoder = FeatureEncoder.fit(frame, design.random[rows], categorical=categorical)
+    features = tests.covariate_summaries(encoder, frame)
+    features["whether f0 is missing"] = 1.0 * table.has_f0[rows]
+    f0 = _filled(table.black_boxes[0])[rows]
+    counts = tests.ShiftTest(1.0, "")
+    if table.encoder is None:
+        features["f0"] = f0
+    else:
+        names = [f"f0's probability of {name}" for name in table.encoder.classes]
+        features |= tests.summaries(f0, names, "f0", most=12) | {"f0's confidence": f0.max(axis=1)}
+        counts = tests.equal_counts_test(np.bincount(table.labels[design.random]))
+    partitions = [design.units[rows]]
+    if design.times is not None:
+        moments = np.unique(design.times[rows], return_inverse=True)[1]
+        features["time"] = moments.astype(float)
+        partitions = [moments, *partitions[: design.has_groups]]
+    overall = tests.strongest(tests.random_sample_test(features, drawn, partitions), counts)
+    if table.slices is None or not overall.failed:
+        return overall, overall
+    by_slice = tests.random_sample_test(features, drawn, partitions, table.slices[rows])
+    return overall, tests.strongest(by_slice, counts)
+
+
+def _with_notes_on_f0(found: RiskEstimate, table: Table, within: Bools) -> RiskEstimate:
+    if found.metric == "log_loss":
+        labelled = np.flatnonzero(within & (table.labels >= 0))
+        given = np.array([box[labelled, table.labels[labelled]] for box in table.black_boxes])
+        if (given < SMALLEST_PROBABILITY).any():
+            found = with_notes(
+                found,
+                "Some labels were given no probability at all, so the log loss is really infinite. "
+                f"Each counts as {-np.log(SMALLEST_PROBABILITY):.0f}; prefer the Brier score.",
+            )
+    weights, lacking = table.design.weights, within & ~table.has_f0
+    if not lacking.any():
+        return found
+    count = table.without_f0 if within.all() else round(weights[lacking].sum())
+    share = count / weights[within].sum()
+    found = replace(found, n_without_f0=count)
+    note = f"{count:,} rows ({share:.1%}) have no f0"
+    if found.metric in LABEL_METRICS:
+        return with_notes(found, f"{note}; they are included.")
+    note += " and are not in this figure, though they may be the hardest."
+    if found.metric in ("accuracy", "error_rate") and not found.is_difference:
+        low, high = np.multiply(found.interval, 1 - share) + share * (found.metric == "error_rate")
+        note += f" Counting them as errors, it lies between {low:.3f} and {high:.3f}."
+    if found.population == ALL_ROWS:
+        found = replace(found, population=f"the {1 - share:.1%} of rows that have f0")
+    return with_notes(found, note)

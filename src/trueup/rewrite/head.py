@@ -1,0 +1,130 @@
+"""A linear or small neural head, and fitting it to the non-negative rewritten risk."""
+
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from trueup.arrays import Floats
+
+type Weights = dict[str, Any]
+
+_MAX_STEPS = 200
+_TOLERANCE = 1e-4
+# Intercepts are penalised a little, so that a class with no label cannot run away.
+_INTERCEPT_PENALTY = 1e-3
+_KINK_WIDTH = 1e-3
+
+
+class Risk(NamedTuple):
+    """The data of one training objective. Padding rows have zero weight.
+
+    Attributes
+    ----------
+    labelled : (n, d)
+    targets : (n, K)
+        Each label's weight in the supervised risk, in the column of its class.
+    random_targets : (n, K)
+        The same for random labels only, whose weights sum to 1.
+    pool, pool_weights : (m, d), (m,)
+    coefficients : (K,)
+        Not negative, and summing to 1 at most.
+    penalty
+    """
+
+    labelled: Floats
+    targets: Floats
+    random_targets: Floats
+    pool: Floats
+    pool_weights: Floats
+    coefficients: Floats
+    penalty: float
+
+
+def initial_weights(width: int, classes: int, hidden: int, rng: np.random.Generator) -> Weights:
+    weights = {"linear": np.zeros((width, classes)), "intercept": np.zeros(classes)}
+    if hidden:
+        weights |= {
+            "inner": rng.normal(size=(width, hidden)),
+            "inner_intercept": rng.normal(size=hidden),
+            "outer": rng.normal(size=(hidden, classes)) / hidden,
+        }
+    return {name: value.astype(np.float32) for name, value in weights.items()}
+
+
+def logits(weights: Weights, rows: Any) -> Any:
+    """The head's output (rows, K), for NumPy and JAX arrays alike."""
+    scores = rows @ weights["linear"] + weights["intercept"]
+    if "inner" not in weights:
+        return scores
+    hidden = rows.__array_namespace__().tanh(rows @ weights["inner"] + weights["inner_intercept"])
+    return scores + hidden @ weights["outer"]
+
+
+def objective(weights: Weights, risk: Risk) -> Any:
+    """The penalised rewritten cross-entropy, which cannot fall below zero."""
+    import jax.numpy as jnp
+    from jax.nn import log_softmax
+
+    losses = -log_softmax(logits(weights, risk.labelled))
+    pool_losses = risk.pool_weights @ -log_softmax(logits(weights, risk.pool))
+    own = (risk.random_targets * losses).sum(axis=0)
+    # The pool's view of each class's part of the risk: all of it, less the other classes' parts.
+    from_pool = pool_losses - (risk.random_targets.sum(axis=1) @ losses - own)
+    from_pool = (from_pool + jnp.sqrt(from_pool**2 + _KINK_WIDTH**2)) / 2
+    random_share = (risk.targets * (risk.random_targets > 0)).sum()
+    squares = sum(
+        (_INTERCEPT_PENALTY if name.endswith("intercept") else 1) * (value**2).sum()
+        for name, value in weights.items()
+    )
+    return (
+        (risk.targets * losses).sum()
+        + random_share * risk.coefficients @ (from_pool - own)
+        + risk.penalty / 2 * squares
+    )
+
+
+def minimise(start: Weights, risk: Risk) -> Weights:
+    """The weights that minimise `objective`, by L-BFGS from ``start``."""
+    if not risk.coefficients.any():
+        risk = risk._replace(pool=risk.pool[:1], pool_weights=risk.pool_weights[:1])
+    single: list[Any] = [np.asarray(part, np.float32) for part in risk]
+    return {name: np.asarray(value) for name, value in _solver()(start, Risk(*single)).items()}
+
+
+def padded(values: Floats) -> Floats:
+    """Zero rows up to a power of two, so that nearby sizes share one compilation."""
+    rows = max(64, 1 << (len(values) - 1).bit_length())
+    return np.pad(
+        values.astype(np.float32), [(0, rows - len(values))] + [(0, 0)] * (values.ndim - 1)
+    )
+
+
+@cache
+def _solver() -> Any:
+    import jax
+    import optax
+
+    solver = optax.lbfgs(linesearch=optax.scale_by_backtracking_linesearch(20, store_grad=True))
+
+    def solve(start: Weights, risk: Risk) -> Weights:
+        def value_of(weights: Weights) -> Any:
+            return objective(weights, risk)
+
+        def step(carry: tuple[Weights, Any]) -> tuple[Weights, Any]:
+            weights, state = carry
+            value, slope = optax.value_and_grad_from_state(value_of)(weights, state=state)
+            change, state = solver.update(
+                slope, state, weights, value=value, grad=slope, value_fn=value_of
+            )
+            return optax.apply_updates(weights, change), state
+
+        def unfinished(carry: tuple[Weights, Any]) -> Any:
+            steps, slope = (optax.tree.get(carry[1], name) for name in ("count", "grad"))
+            # For a convex objective, |slope|^2 / (2 penalty) bounds what is left to gain.
+            far = optax.tree.norm(slope) ** 2 > 2 * risk.penalty * _TOLERANCE
+            return (steps == 0) | (far & (steps < _MAX_STEPS))
+
+        return jax.lax.while_loop(unfinished, step, (start, solver.init(start)))[0]
+
+    return jax.jit(solve)

@@ -1,0 +1,263 @@
+"""`estimate_risk`: the mean of any loss, from a few labels and the pool."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from trueup.arrays import Floats, Ints
+from trueup.errors import InputError
+from trueup.inputs.black_box import BlackBoxOutput
+from trueup.inputs.classes import ClassData, read_classes
+from trueup.inputs.rows import aligned, as_frame, check_share
+from trueup.rewrite import shift as tests
+from trueup.rewrite.class_prior import ClassPrior, check_sampling, for_classes
+from trueup.rewrite.coefficients import Coefficients, best_pnu, equal_covariance, minimiser, shrunk
+from trueup.rewrite.estimates import RiskEstimate, describe, narrower, with_notes
+from trueup.rewrite.moments import class_moments, unit_totals
+from trueup.rewrite.solve import Outcomes, Problem, pool_can_help, random_problem, solve
+
+RULES = ("optimal", "supervised", "pnu", "equal_covariance", "known_prior")
+
+
+def estimate_risk(
+    losses: Any,
+    y: Any,
+    *,
+    sampling: str = "random",
+    class_prior: Any = None,
+    level: float = 0.9,
+    coefficients: Any = "optimal",
+    classes: Any = None,
+) -> RiskEstimate:
+    """Estimate the mean loss, using the unlabelled rows to narrow the interval.
+
+    Parameters
+    ----------
+    losses : (rows, classes)
+        ``losses[i, j]`` is the loss of row i if its label were j. It must not have been fitted
+        to these labels. A DataFrame's column names are the classes.
+    y : (rows,)
+        Labels; missing for the pool.
+    sampling
+        "random" if the labelled rows were drawn at random from all rows, "by_class" if within
+        each class. The second needs ``class_prior``.
+    class_prior
+        A `ClassPrior`, or shares that are known exactly.
+    level
+        The interval's coverage.
+    coefficients
+        "optimal", or for comparison "supervised", "pnu" (two classes), "equal_covariance",
+        "known_prior" (best if the prior were exact and the pool endless), or one number per class.
+    classes
+        The class of each column of a bare array, if they are not 0..K-1.
+    """
+    check_share(level, "level")
+    check_sampling(sampling, class_prior)
+    matrix, data = _read(losses, y, classes)
+    labels, labelled, count = data.labels, data.labelled, matrix.shape[1]
+    observed = matrix[labelled, labels[labelled]]
+    units = np.arange(len(labels))
+    names = tuple(f"loss if {name}" for name in data.classes)
+    stated = None if class_prior is None else for_classes(class_prior, data.encoder)
+    shift, is_random = _test_shift(matrix, labels, stated)
+    weighting = _weighting(stated, labels, count, sampling == "random" and is_random)
+
+    controls = matrix
+    if weighting.verdicts is not None:
+        controls = np.hstack([matrix, weighting.verdicts * (observed.std() or np.ptp(matrix))])
+        names += tuple(f"f0 favours its class {column}" for column in range(count))
+    if not pool_can_help(labelled, units):
+        controls, names = controls[:, :0], ()
+    limits = float(matrix.min()), float(matrix.max())
+    outcomes = Outcomes.of(matrix, controls)
+    if stated is None:
+        problem = random_problem(observed, controls, labelled, units, outcomes, limits)
+    else:
+        problem = _class_problem(observed, controls, labels, weighting, outcomes, limits)
+
+    solution = supervised = solve(problem, problem.supervised(), level)
+    fit = _coefficients(coefficients, problem, weighting.prior, labels)
+    if not (shift and shift.failed):
+        solution = solve(problem, fit, level)
+        if isinstance(coefficients, str) and coefficients == "optimal":
+            solution = narrower(solution, supervised)
+    pool = int((~labelled).sum())
+    estimate = describe(
+        problem, solution, supervised, level=level, controls=names, n_pool=pool, shift=shift
+    )
+    if stated is None:
+        return estimate
+    spread = _spread(solution.coefficients, labels[labelled], stated)
+    notes = _prior_notes(stated, data, sampling == "random" and not is_random)
+    return with_notes(replace(estimate, coefficient_spread=spread), *notes)
+
+
+@dataclass(frozen=True)
+class _Weighting:
+    """The prior that weights the classes, and what else the pool says about their shares."""
+
+    prior: ClassPrior
+    squared_shares: Floats
+    verdicts: Floats | None = None
+
+
+def _weighting(stated: ClassPrior | None, labels: Ints, count: int, is_random: bool) -> _Weighting:
+    counts = np.bincount(labels[labels >= 0], minlength=count)
+    source = stated and stated.source
+    if stated is None:
+        prior = ClassPrior.known(counts / counts.sum())
+    elif source and np.array_equal(source.labels, labels):
+        # The prior was estimated from these very rows. To count them once, go back to what was
+        # believed before, and let f0's verdicts carry the same information as controls.
+        before = ClassPrior.dirichlet(source.concentration)
+        verdicts = (source.predicted[:, None] == np.arange(count)).astype(float)
+        return _Weighting(
+            before.given_counts(counts) if is_random else before, stated.squared_shares, verdicts
+        )
+    elif source and np.array_equal(np.sort(source.labels), np.sort(labels)):
+        raise InputError(
+            "The class prior seems to be estimated from these rows in another order. Pass the "
+            "rows to estimate_class_prior and estimate_risk in one order, so they count once."
+        )
+    else:
+        prior = stated.given_counts(counts) if is_random else stated
+    return _Weighting(prior, prior.squared_shares)
+
+
+def _read(losses: Any, y: Any, classes: Any) -> tuple[Floats, ClassData]:
+    if np.ndim(losses) != 2 or np.shape(losses)[1] < 2 or not len(losses):
+        raise InputError(
+            "losses needs a row for each case and a column for each class, but its shape is "
+            f"{np.shape(losses)}. losses[i, j] is the loss of row i if its label were j."
+        )
+    frame = as_frame(None, losses, y)
+    table = pd.DataFrame(aligned(losses, frame, "losses"), frame.index)
+    try:
+        matrix = table.to_numpy(float, na_value=np.nan)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"losses must hold numbers ({error}).") from error
+    broken = ~np.isfinite(matrix).all(axis=1)
+    if broken.any():
+        raise InputError(
+            f"losses is missing or infinite in {broken.sum():,} row(s), the first being "
+            f"{frame.index[broken][0]}. Leaving them out would bias the estimate: give them the "
+            "loss of having no answer, and clip probabilities before taking their logarithm."
+        )
+    # The class with the least loss stands in for a classifier's verdict, so its checks apply.
+    least = pd.DataFrame(matrix == matrix.min(axis=1, keepdims=True), frame.index, table.columns)
+    try:
+        data = read_classes(y, BlackBoxOutput(least.astype(float)), frame, classes=classes)
+    except InputError as error:
+        message = str(error).replace("f0", "the loss matrix").replace("but X has", "but losses has")
+        raise InputError(message) from None
+    if isinstance(table.columns, pd.RangeIndex) or classes is None:
+        return matrix, data
+    positions = pd.DataFrame([np.arange(1.0, matrix.shape[1] + 1)], columns=table.columns)
+    order = data.encoder.probabilities(BlackBoxOutput(positions), positions)[0].argsort().argsort()
+    return matrix[:, order], data
+
+
+def _test_shift(
+    matrix: Floats, labels: Ints, prior: ClassPrior | None
+) -> tuple[tests.ShiftTest | None, bool]:
+    """The test that the estimate rests on, and whether the labels pass for a random sample."""
+    labelled = labels >= 0
+    counts = np.bincount(labels[labelled], minlength=matrix.shape[1])
+    fits = prior is None or prior.concentration is None
+    if prior is not None and prior.concentration is not None:
+        fits = tests.counts_fit_prior(counts, prior.concentration)
+    if labelled.all():
+        return None, fits
+    rows = tests.rows_to_test(labelled)
+    names = [f"the loss in column {column}" for column in range(matrix.shape[1])]
+    features = tests.summaries(matrix[rows], names, "the losses", most=12)
+    features["the least loss"] = matrix[rows].min(axis=1)
+    at_random = tests.strongest(
+        tests.random_sample_test(features, labelled[rows], [rows]), tests.equal_counts_test(counts)
+    )
+    if prior is None:
+        return at_random, not at_random.failed
+    mixture = None
+    if pool_can_help(labelled, np.arange(len(labels))):
+        mixture = tests.mixture_test(features, labels[rows], prior.mean, prior.covariance)
+    return mixture, fits and not at_random.failed
+
+
+def _class_problem(
+    observed: Floats,
+    controls: Floats,
+    labels: Ints,
+    weighting: _Weighting,
+    outcomes: Outcomes,
+    limits: tuple[float, float],
+) -> Problem:
+    prior, labelled = weighting.prior, labels >= 0
+    counts = np.bincount(labels[labelled], minlength=len(prior.mean))
+    return Problem(
+        class_moments(
+            observed, controls, labels, prior.mean, prior.covariance, weighting.squared_shares
+        ),
+        np.column_stack([observed, controls[labelled]]),
+        outcomes,
+        limits,
+        row_weight=float(np.max(prior.mean / np.maximum(counts, 1))),
+    )
+
+
+def _coefficients(rule: Any, problem: Problem, prior: ClassPrior, labels: Ints) -> Coefficients:
+    count, moments = len(prior.mean), problem.moments
+    named = isinstance(rule, str)
+    if not (rule in RULES if named else np.shape(rule) == (count,) and np.isfinite(rule).all()):
+        raise InputError(
+            f"coefficients must be one of {', '.join(RULES)}, or {count} numbers, not {rule!r}."
+        )
+    if named and rule == "pnu" and count != 2:
+        raise InputError(f"PNU is for two classes, and there are {count}. Use 'optimal'.")
+    if not len(moments.gap):
+        return problem.supervised()
+    classes = labels[labels >= 0]
+    counts = np.bincount(classes, minlength=count)
+    own = np.s_[: count + 1, : count + 1]
+    value: Floats
+    match rule if named else None:
+        case "optimal":
+            return shrunk(moments, np.zeros(len(moments.gap)))
+        case "supervised":
+            value = np.zeros(count)
+        case "pnu":
+            value = best_pnu(moments.total[own])
+        case "equal_covariance":
+            value = equal_covariance(prior.squared_shares, counts)
+        case "known_prior":
+            z, certain = problem.labelled, np.zeros((count, count))
+            exact = class_moments(z[:, 0], z[:, 1:], classes, prior.mean, certain)
+            value = minimiser(exact.labels[own])
+        case _:
+            value = np.asarray(rule, dtype=float)
+    return Coefficients.fixed(np.pad(value, (0, len(moments.gap) - count)), problem.units)
+
+
+def _spread(fit: Coefficients, classes: Ints, prior: ClassPrior) -> Floats:
+    """The coefficients' posterior spread, to first order, over label weights and class shares."""
+    squares = prior.sample(1000) ** 2
+    changes = squares / np.maximum(squares.mean(axis=0), 1e-300)
+    from_shares = changes @ unit_totals(fit.influence, classes, len(prior.mean))
+    return np.sqrt((fit.influence**2).sum(axis=0) + from_shares.var(axis=0))
+
+
+def _prior_notes(prior: ClassPrior, data: ClassData, seems_by_class: bool) -> list[str]:
+    notes = []
+    if seems_by_class:
+        notes.append(
+            "The labels do not look like a random sample, so they are taken as drawn class by "
+            "class and the class shares come from the class prior."
+        )
+    thin = np.bincount(data.labels[data.labelled], minlength=len(prior.mean)) < 2
+    if prior.mean[thin].sum() > 0:
+        notes.append(
+            f"{thin.sum()} class(es), {prior.mean[thin].sum():.1%} of the pool, have under two "
+            "labels and are assumed to resemble the others."
+        )
+    return notes

@@ -1,0 +1,170 @@
+"""Reading `evaluate`'s arguments into labels, black boxes, a sampling design and slices."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from trueup.arrays import Bools, Floats, Ints
+from trueup.errors import InputError
+from trueup.inputs import cells
+from trueup.inputs.black_box import BlackBoxOutput, call_black_box, is_code, numeric_output
+from trueup.inputs.classes import ClassEncoder, read_classes
+from trueup.inputs.labels import numeric_labels
+from trueup.inputs.rows import as_frame, row_flags, row_values
+from trueup.inputs.units import find_units, group_numbers, structure_columns, time_values
+from trueup.rewrite.shift import thinned
+from trueup.rewrite.study import Design
+
+MAX_SLICES = 200
+# With this many pool rows to a label, the pool's own noise is negligible.
+_POOL_ROWS_PER_LABEL = 50
+_MIN_POOL_KEPT = 50_000
+
+
+@dataclass(frozen=True)
+class Table:
+    """One call's checked inputs, with a very large pool thinned at random.
+
+    Attributes
+    ----------
+    covariates
+        X without the columns that hold the label, f0 or flags.
+    labels : (rows,)
+        Class numbers (-1 in the pool) if there is an ``encoder``, else numbers (NaN in the pool).
+    black_boxes
+        f0, then the one that it is compared with; NaN in rows where they gave nothing.
+    slices : (rows,) or None
+        Positions in ``slice_names``.
+    without_f0
+        The count for the whole table.
+    """
+
+    covariates: pd.DataFrame
+    labels: Any
+    black_boxes: tuple[Floats, ...]
+    encoder: ClassEncoder | None
+    design: Design
+    slices: Ints | None
+    slice_names: list[Any]
+    without_f0: int
+
+    @property
+    def has_f0(self) -> Bools:
+        return ~np.isnan(np.column_stack(self.black_boxes)).any(axis=1)
+
+
+def read_table(
+    X: Any,
+    y: Any,
+    f0: Any,
+    versus: Any,
+    structure: dict[str, Any],
+    class_settings: dict[str, Any] | None,
+) -> Table:
+    """``structure`` holds by, groups, time, chosen and skipped. No ``class_settings``: numbers."""
+    frame = as_frame(X, y, None if is_code(f0) else f0)
+    outputs = [_output(given, X, frame, class_settings is not None) for given in (f0, versus)]
+    encoder = None
+    labels: Any
+    if class_settings is None:
+        labels = numeric_labels(y, frame)
+        labelled = ~np.isnan(labels)
+        boxes = [numeric_output(output, frame) for output in outputs if output]
+        boxes = boxes or [np.full(len(frame), np.nanmedian(labels))]
+    else:
+        data = read_classes(y, outputs[0], frame, **class_settings)
+        encoder, labels, labelled = data.encoder, data.labels, data.labelled
+        boxes = [data.probabilities]
+        if outputs[1]:
+            settings: dict[str, Any] = class_settings | {"classes": data.classes}
+            boxes.append(read_classes(y, outputs[1], frame, **settings).probabilities)
+    design = _design(frame, labelled, labels, boxes[0], structure)
+    flags = {name: structure[name] for name in ("chosen", "skipped")}
+    left_out = [
+        *structure_columns(frame, y=y, **flags),
+        *(outputs[0].columns if outputs[0] else ()),
+    ]
+    slices, names = _slices(structure["by"], frame)
+    covariates = frame.drop(columns=left_out) if left_out else frame
+    table = Table(covariates, labels, tuple(boxes), encoder, design, slices, names, 0)
+    if not table.has_f0.any():
+        raise InputError("f0 is missing in every row. Pass the black box's output as f0=.")
+    return _with_thinned_pool(replace(table, without_f0=int((~table.has_f0).sum())))
+
+
+def _output(given: Any, X: Any, frame: pd.DataFrame, probabilities: bool) -> BlackBoxOutput | None:
+    names_columns = (
+        isinstance(given, list | tuple)
+        and len(given) != len(frame)
+        and all(isinstance(name, str) for name in given)
+    )
+    source, values = (given, None) if is_code(given) or names_columns else (None, given)
+    return call_black_box(source, values, X, frame, probabilities=probabilities)
+
+
+def _design(
+    frame: pd.DataFrame, labelled: Bools, labels: Any, f0: Floats, structure: dict[str, Any]
+) -> Design:
+    groups, time = structure["groups"], structure["time"]
+    chosen = row_flags(structure["chosen"], frame, "chosen") & labelled
+    skipped = row_flags(structure["skipped"], frame, "skipped")
+    if (skipped & labelled).any():
+        raise InputError(
+            f"Row {frame.index[skipped & labelled][0]} is marked as skipped but has a label. "
+            "skipped is true only for rows that were drawn for labelling and left empty."
+        )
+    if not (labelled & ~chosen).any():
+        raise InputError(
+            "Every label is marked as chosen, and chosen labels cannot speak for other rows. "
+            "Label a random sample of the rows as well."
+        )
+    if groups is None:
+        copies = find_units(frame, labelled, labels, f0, None, time)
+        units = np.arange(len(frame))
+        units[labelled] = copies.rows[copies.copy_of]
+    else:
+        units = np.asarray(group_numbers(groups, frame))
+    times = None if time is None else time_values(time, frame)
+    weights = np.ones(len(frame))
+    return Design(labelled & ~chosen, chosen, skipped, weights, units, groups is not None, times)
+
+
+def _slices(by: Any, frame: pd.DataFrame) -> tuple[Ints | None, list[Any]]:
+    if by is None:
+        return None, []
+    column = row_values(by, frame, "by")
+    text = cells.as_text(column)
+    codes = pd.factorize(text, use_na_sentinel=False)[0]
+    first = np.unique(codes, return_index=True)[1]
+    if len(first) > MAX_SLICES:
+        raise InputError(
+            f"by has {len(first):,} different values and the limit is {MAX_SLICES}. "
+            "Merge them, or cut numbers into bands with pandas.cut."
+        )
+    names = column.iloc[first].astype(object).where(text.iloc[first].notna().to_numpy(), "(empty)")
+    order = sorted(range(len(first)), key=lambda code: _sort_key(names.iloc[code]))
+    return np.argsort(order)[codes], names.iloc[order].tolist()
+
+
+def _sort_key(name: Any) -> tuple[float, str]:
+    number = name.left if isinstance(name, pd.Interval) else name
+    return float(number) if pd.api.types.is_number(number) else np.inf, str(name).casefold()
+
+
+def _with_thinned_pool(table: Table) -> Table:
+    design = table.design
+    drawn = design.random | design.chosen | design.skipped
+    kept = thinned(drawn, max(_MIN_POOL_KEPT, _POOL_ROWS_PER_LABEL * int(design.random.sum())))
+    if len(kept) == len(drawn):
+        return table
+    weights = np.where(drawn, 1.0, (~drawn).sum() / (~drawn[kept]).sum())
+    return replace(
+        table,
+        covariates=table.covariates.iloc[kept],
+        labels=table.labels[kept],
+        black_boxes=tuple(f0[kept] for f0 in table.black_boxes),
+        design=replace(design, weights=weights)[kept],
+        slices=None if table.slices is None else table.slices[kept],
+    )
