@@ -1,7 +1,6 @@
 """`ResidualClassifier`: f0's class probabilities, corrected where the labels call for it."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -15,43 +14,18 @@ from trueup.inputs.black_box import call_black_box
 from trueup.inputs.classes import ClassData, class_shares, read_classes
 from trueup.inputs.features import CATEGORY, FeatureEncoder
 from trueup.inputs.rows import as_frame, check_share, row_flags, row_values
-from trueup.inputs.units import Units, find_units, structure_columns
+from trueup.inputs.units import find_units, structure_columns
 from trueup.residual.base import BlackBoxEstimator
-from trueup.residual.classification import evidence, sampling
 from trueup.residual.classification.basis import Basis, Design
 from trueup.residual.classification.correction import Correction, Training
-from trueup.residual.classification.sets import SetCalibration
+from trueup.residual.classification.problem import Problem
+from trueup.residual.classification.sampling import looks_sampled_by_class
 from trueup.residual.gate import Gate, check_threshold
 from trueup.storage import storable
 
 MAX_LABELS = 10_000
 POOL_SAMPLE = 5_000
 _SAMPLINGS = ("auto", "random", "by_class")
-
-
-@dataclass(frozen=True)
-class _Problem:
-    """One call's checked inputs. ``usable`` marks the rows with both a label and f0."""
-
-    frame: pd.DataFrame
-    data: ClassData
-    usable: Bools
-    units: Units
-    is_random: Bools
-    training: Training
-    shares: Floats | None
-    pool: tuple[Design, list[Floats]] | None
-
-    def correct(self, rows: Ints) -> Correction:
-        """Fit on ``rows``; if the pool's class shares were a guess, let the fit improve on it."""
-        correction = self.training.fit(rows)
-        if self.pool is None or self.shares is None:
-            return correction
-        design, kernels = self.pool
-        on_pool = correction.probabilities(design.logits, design.directions, kernels)
-        return replace(
-            correction, bias=correction.bias + sampling.share_shift(on_pool, self.shares)
-        )
 
 
 @storable
@@ -70,7 +44,8 @@ class ResidualClassifier(ClassifierMixin, BlackBoxEstimator):
     sampling : {"auto", "random", "by_class"}
         How the labelled rows were drawn. "auto" means by class if the counts plainly say so.
     class_prior : (classes,), optional
-        The pool's class shares, for labels sampled by class. By default they are estimated.
+        The pool's class shares. Given these, the labels' own class counts are not used, as for
+        sampling by class. By default they are estimated.
     logits
         f0 holds logits or log-probabilities.
     categorical
@@ -133,24 +108,19 @@ class ResidualClassifier(ClassifierMixin, BlackBoxEstimator):
             picked by their covariates or f0 instead of at random.
         """
         check_threshold(self.threshold)
-        problem = self._prepare(X, y, f0, groups, time, chosen)
-        training, units, data = problem.training, problem.units, problem.data
-        labelled_f0 = data.probabilities[units.rows]
-        self.gate_ = self._weigh_evidence(training, labelled_f0, units)
-        self.correction_ = problem.correct(np.arange(len(units.rows)))
-
-        held_out = np.empty_like(labelled_f0)
-        splits = evidence.honest_splits(len(held_out), units.groups, units.times, self.seed_)
-        for train, test in splits:
-            held_out[test] = training.predict(problem.correct(train), test)
+        _, data, problem = self._prepare(X, y, f0, groups, time, chosen)
+        gate = problem.gate(self.threshold, self.seed_)
+        self.correction_ = problem.correction(np.arange(len(problem.f0)))
+        held_out = problem.out_of_fold(self.seed_)
+        self.calibration_ = problem.calibration(_gated(gate, problem.f0, held_out))
         self.out_of_fold_proba_ = np.full((data.labelled.sum(), len(self.classes_)), np.nan)
-        self.out_of_fold_proba_[problem.usable[data.labelled]] = held_out[units.copy_of]
-        self.calibration_ = _calibrate(problem, self._gated(labelled_f0, held_out))
+        self.out_of_fold_proba_[data.has_f0[data.labelled]] = held_out[problem.units.copy_of]
+        self.gate_ = gate
         return self
 
     def predict_proba(self, X: Any, f0: Any = None) -> Floats:
         """(rows, classes) probabilities: f0 itself while the gate is shut; NaN without f0."""
-        check_is_fitted(self, "gate_")
+        check_is_fitted(self)
         frame = as_frame(X, f0)
         self._check_columns(frame)
         output = call_black_box(self.f0, f0, X, frame, probabilities=True)
@@ -158,9 +128,8 @@ class ResidualClassifier(ClassifierMixin, BlackBoxEstimator):
         self.encoder_.check_filled(frame)
         if not self.gate_.is_open:
             return probabilities
-        return self._gated(
-            probabilities, self._corrected([self.correction_], frame, probabilities)[0]
-        )
+        corrected = self._corrected([self.correction_], frame, probabilities)[0]
+        return _gated(self.gate_, probabilities, corrected)
 
     def predict(self, X: Any, f0: Any = None) -> np.ndarray:
         """The likeliest class of each row; None where f0 is missing."""
@@ -207,22 +176,28 @@ class ResidualClassifier(ClassifierMixin, BlackBoxEstimator):
         applied, and this estimator is left as it was.
         """
         model = self.__sklearn_clone__()
-        problem = model._prepare(X, y, f0, groups, time, chosen)
-        numbers = row_values(folds, problem.frame, "folds").to_numpy()
+        frame, data, problem = model._prepare(X, y, f0, groups, time, chosen)
+        numbers = row_values(folds, frame, "folds").to_numpy()
         if numbers.dtype.kind not in "iu" or numbers.max() < 0:
             raise InputError("folds must give each row a whole number from 0, or -1 for no fold.")
-        everyone, copy_of = np.arange(len(problem.units.rows)), problem.units.copy_of
+        label_folds, everyone = numbers[data.labelled & data.has_f0], np.arange(len(problem.f0))
         corrections = [
-            problem.correct(np.setdiff1d(everyone, copy_of[numbers[problem.usable] == fold]))
+            problem.correction(np.setdiff1d(everyone, problem.units.copy_of[label_folds == fold]))
             for fold in range(numbers.max() + 1)
         ]
-        return model._corrected(corrections, problem.frame, problem.data.probabilities)
+        return model._corrected(corrections, frame, data.probabilities)
 
-    def _prepare(self, X: Any, y: Any, f0: Any, groups: Any, time: Any, chosen: Any) -> _Problem:
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "gate_")
+
+    def _prepare(
+        self, X: Any, y: Any, f0: Any, groups: Any, time: Any, chosen: Any
+    ) -> tuple[pd.DataFrame, ClassData, Problem]:
         """Check the inputs, and fit everything that needs no labels."""
         if self.sampling not in _SAMPLINGS:
             raise InputError(f"sampling must be one of {_SAMPLINGS}, not {self.sampling!r}.")
-        vars(self).pop("gate_", None)
+        # A refit that fails halfway must not leave a mixture of two models that looks fitted.
+        self.__dict__.pop("gate_", None)
         frame = as_frame(X, y, f0)
         self._remember_columns(frame)
         output = call_black_box(self.f0, f0, X, frame, probabilities=True)
@@ -255,87 +230,50 @@ class ResidualClassifier(ClassifierMixin, BlackBoxEstimator):
             self.seed_,
         )
         units = find_units(frame, usable, data.labels, data.probabilities, groups, time)
-        design = self._design(frame, data.probabilities, units.rows)
-        self.coordinates_ = design.coordinates
+        labelled_f0, labels = data.probabilities[units.rows], data.labels[units.rows]
+        features = self.encoder_.transform(frame.iloc[units.rows])
+        design, self.coordinates_ = self.basis_.design(features, labelled_f0)
+        training = Training(design, labels, units.partitions()[0], np.zeros_like(labelled_f0))
+        is_sampled = ~row_flags(chosen, frame, "chosen")[units.rows]
+        problem = self._as_sampled(Problem(training, labelled_f0, units, is_sampled), frame, data)
+        self.sampling_ = "random" if problem.shares is None else "by_class"
+        return frame, data, problem
 
-        labels, is_random = data.labels[units.rows], ~row_flags(chosen, frame, "chosen")[units.rows]
-        counts = np.bincount(labels[is_random], minlength=len(self.classes_))
-        shares, pool = self._class_shares(frame, data, counts, units.rows[is_random])
-        self.sampling_ = "random" if shares is None else "by_class"
-        offsets = np.zeros_like(design.logits)
-        if shares is not None:
-            offsets[is_random] = sampling.sampling_offsets(counts, shares)
-        kernels = design.kernels(self.coordinates_)
-        training = Training(design, kernels, labels, units.partitions()[0], offsets)
-        return _Problem(frame, data, usable, units, is_random, training, shares, pool)
-
-    def _class_shares(
-        self, frame: pd.DataFrame, data: ClassData, counts: Ints, sampled: Ints
-    ) -> tuple[Floats | None, tuple[Design, list[Floats]] | None]:
-        """For labels sampled by class: the pool's shares, and its rows if those are f0's guess."""
+    def _as_sampled(self, problem: Problem, frame: pd.DataFrame, data: ClassData) -> Problem:
+        """Allow for sampling by class, with the best class shares to be had."""
         stated = None if self.class_prior is None else class_shares(self.class_prior, self.classes_)
-        detected = self.sampling == "auto" and sampling.looks_sampled_by_class(counts)
-        if not (counts.any() and (detected or self.sampling == "by_class")):
-            return None, None
-        if stated is not None:
-            return stated, None
-        if (data.has_f0 & ~data.labelled).sum() < counts.sum():
-            floored = np.maximum(data.probabilities[sampled], self.basis_.floor)
-            return sampling.implied_shares(floored, counts), None
-        pool = self._sample(data.has_f0 & ~data.labelled)
-        design = self._design(frame, data.probabilities, pool)
-        shares = np.maximum(data.probabilities[pool], self.basis_.floor).mean(axis=0)
-        return shares / shares.sum(), (design, design.kernels(self.coordinates_))
+        counts, in_pool = problem.class_counts, data.has_f0 & ~data.labelled
+        declared = self.sampling == "by_class" or stated is not None
+        detected = self.sampling == "auto" and looks_sampled_by_class(counts)
+        if not (counts.any() and (declared or detected)):
+            return problem
+        if in_pool.sum() < counts.sum():
+            return problem.by_class(stated, None)
+        pool = self._design(frame, data.probabilities, self._sample(in_pool))
+        return problem.by_class(stated, pool)
 
     def _sample(self, eligible: Bools) -> Ints:
         rows = np.random.default_rng(self.seed_).permutation(np.flatnonzero(eligible))
         return np.sort(rows[:POOL_SAMPLE])
 
     def _design(self, frame: pd.DataFrame, f0: Floats, rows: Ints) -> Design:
-        return self.basis_.design(self.encoder_.transform(frame.iloc[rows]), f0[rows])
-
-    def _weigh_evidence(self, training: Training, f0: Floats, units: Units) -> Gate:
-        """The evidence has to hold for groups and for blocks of time, so the weaker one counts."""
-        # f0's surprise at each label, beyond what it expects, shows how long its errors persist.
-        orders = units.partitions(
-            evidence.leading_residual(f0, training.labels) if units.times is not None else None
-        )
-        orders = [
-            steps
-            if units.times is not None and steps is not units.groups
-            else evidence.shuffled(steps, self.seed_)
-            for steps in orders
-        ]
-        log_factor = min(evidence.log_evidence(training, f0, steps) for steps in orders)
-        count = int(orders[0].max()) + 1
-        return Gate(log_factor, count, self.threshold, at_cap=log_factor > evidence.ENOUGH_EVIDENCE)
+        features = self.encoder_.transform(frame.iloc[rows])
+        return self.basis_.design(features, f0[rows], self.coordinates_)[0]
 
     def _corrected(self, corrections: list[Correction], frame: pd.DataFrame, f0: Floats) -> Floats:
         """(corrections, rows, classes) probabilities, in chunks of bounded size."""
         result = np.full((len(corrections), *f0.shape), np.nan)
         present = np.flatnonzero(~np.isnan(f0[:, 0]))
-        width = 4 * f0.shape[1] + len(self.coordinates_["f0"]) + len(self.encoder_.centre)
-        for chunk in row_chunks(len(present), max(256, 4_000_000 // width)):
-            rows = present[chunk]
-            design = self._design(frame, f0, rows)
-            kernels = design.kernels(self.coordinates_)
+        width = 8 * f0.shape[1] + corrections[0].duals.shape[1] + len(corrections[0].slopes)
+        for chunk in row_chunks(len(present), int(np.clip(2_000_000 // width, 128, 2048))):
+            design = self._design(frame, f0, present[chunk])
             for out, correction in zip(result, corrections, strict=True):
-                out[rows] = correction.probabilities(design.logits, design.directions, kernels)
+                out[present[chunk]] = correction.probabilities(design)
         return result
 
-    def _gated(self, f0: Floats, corrected: Floats) -> Floats:
-        if not self.gate_.is_open:
-            return f0
-        mixed = f0 + self.gate_.weight * (corrected - f0)
-        return mixed / mixed.sum(axis=1, keepdims=True)
 
-
-def _calibrate(problem: _Problem, held_out: Floats) -> SetCalibration:
-    """Calibrate sets on the sampled labels, weighted to stand for the pool."""
-    labels = problem.training.labels[problem.is_random]
-    scores = held_out[problem.is_random][np.arange(len(labels)), labels]
-    if problem.shares is None:
-        return SetCalibration.fit(scores, np.ones(len(scores)))
-    counts = np.bincount(labels, minlength=len(problem.shares))
-    weights = problem.shares[labels] / counts[labels]
-    return SetCalibration.fit(scores, weights, problem.shares[counts == 0].sum())
+def _gated(gate: Gate, f0: Floats, corrected: Floats) -> Floats:
+    if not gate.is_open:
+        return f0
+    mixed = (1 - gate.weight) * f0 + gate.weight * corrected
+    return mixed / mixed.sum(axis=1, keepdims=True)

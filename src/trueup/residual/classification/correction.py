@@ -1,20 +1,22 @@
-"""The corrected model: Gaussian-process terms on f0's residuals, weighed on held-out labels."""
+"""The corrected model: terms fitted to f0's residuals, and weighed on held-out labels."""
 
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import block_diag, lapack
+from scipy.linalg import lapack
 from scipy.special import softmax
 
 from trueup.arrays import Floats, Ints
 from trueup.errors import NumericalError
-from trueup.residual.classification.basis import Design
+from trueup.residual.classification.basis import JOINT_MOVE, NOISE, Design
+from trueup.residual.classification.sparse import sparse_regression
 from trueup.residual.classification.weights import WeightPrior, fit_weights
 from trueup.storage import storable
 
-# Logits per unit of residual probability: 1 / p(1 - p) at even odds, shared among the kernels.
+# Logits per unit of residual probability: 1 / p(1 - p) at even odds, shared among the terms.
 _GAIN = 4.0
-_GAIN_SPREAD = 1.5
+_GAIN_SPREAD = 2.5
+_WEIGHT_SPREAD = 0.3
 _BIAS_SPREAD = 0.5
 
 
@@ -27,26 +29,34 @@ class Correction:
     ----------
     duals : (kernels, labelled rows, classes)
         Each Gaussian process's mean is its kernel matrix times these; zero for rows left out.
-    weights : (directions + kernels,)
-    spread : (directions + kernels, directions + kernels)
+    slopes : (candidates, classes)
+    weights : (terms,)
+        Of the directions, then the Gaussian processes, then the sparse effects.
+    spread : (terms, terms)
         The Cholesky factor of the weights' covariance.
     bias : (classes,)
     """
 
     duals: Floats
+    slopes: Floats
     weights: Floats
     spread: Floats
     bias: Floats
 
-    def probabilities(self, logits: Floats, directions: Floats, kernels: list[Floats]) -> Floats:
+    def probabilities(self, design: Design, offsets: Floats | float = 0.0) -> Floats:
         """(rows, classes) predictions, averaged over the uncertainty about the weights."""
-        means = [kernel @ dual for kernel, dual in zip(kernels, self.duals, strict=True)]
-        terms = np.concatenate([directions, means])
-        mode = logits + np.tensordot(self.weights, terms, 1) + self.bias
+        kernels = zip(design.kernels.values(), self.duals, strict=True)
+        means = [kernel @ dual for kernel, dual in kernels] + [design.candidates @ self.slopes]
+        # With the classes before the rows, NumPy sums over a few classes many times faster.
+        terms = np.ascontiguousarray(np.concatenate([design.directions, means]).transpose(0, 2, 1))
+        mode = np.tensordot(self.weights, terms, 1)
+        mode += (design.logits + offsets + self.bias).T
         # Two points on each axis of the posterior match its mean and covariance.
         shifts = np.tensordot(np.sqrt(len(terms)) * self.spread.T, terms, 1)
-        draws = (softmax(mode + sign * shift, axis=1) for shift in shifts for sign in (1, -1))
-        return sum(draws) / (2 * len(terms))
+        total = np.zeros_like(mode)
+        for shift in shifts:
+            total += softmax(np.stack([mode + shift, mode - shift]), axis=1).sum(axis=0)
+        return total.T / (2 * len(terms))
 
 
 @dataclass(frozen=True)
@@ -55,53 +65,57 @@ class Training:
 
     Attributes
     ----------
-    kernels
-        Each kernel's (rows, rows) matrix.
     labels, units : (rows,) int
         Rows of one unit depend on one another.
     offsets : (rows, classes)
         What sampling by class adds to the logits; zero for other rows.
+    expected_bias : (classes,)
+        The centre of the biases' prior: the log ratio of stated class shares to f0's.
     """
 
     design: Design
-    kernels: list[Floats]
     labels: Ints
     units: Ints
     offsets: Floats
+    expected_bias: Floats | float = 0.0
 
     def fit(self, rows: Ints) -> Correction:
         """The posterior given the labels of ``rows`` alone."""
         design, labels, units = self.design, self.labels[rows], self.units[rows]
-        logits = design.logits[rows] + self.offsets[rows]
-        residuals = -softmax(logits, axis=1)
-        residuals[np.arange(len(rows)), labels] += 1
-        duals = np.zeros((len(self.kernels), *design.logits.shape))
-        held_out = np.zeros((len(self.kernels), *logits.shape))
-        for term, (kernel, noise) in enumerate(zip(self.kernels, design.noises, strict=True)):
+        logits = design.logits[rows] + self.offsets[rows] + self.expected_bias
+        expected = softmax(logits, axis=1)
+        observed = labels[:, None] == np.arange(logits.shape[1])
+        residuals = observed - expected
+        # Where f0 is mostly noise, so are its residuals: one process sees only f0's average.
+        about_average = observed - expected.sum(axis=0) / max(len(rows), 1)
+        duals = np.zeros((len(design.kernels), *design.logits.shape))
+        held_out = np.zeros((len(duals) + 1, *logits.shape))
+        for term, (name, kernel) in enumerate(design.kernels.items()):
+            targets = about_average if name == "local" else residuals
             duals[term, rows], held_out[term] = gaussian_process(
-                kernel[np.ix_(rows, rows)], noise, residuals, units
+                kernel[np.ix_(rows, rows)], NOISE[name], targets, units
             )
+        slopes, held_out[-1] = sparse_regression(design.candidates[rows], residuals, units)
         weights, bias, covariance = fit_weights(
             logits,
             np.concatenate([design.directions[:, rows], held_out]),
             labels,
             independent_worth(residuals, units),
-            self._prior(),
+            _prior(len(design.directions), len(held_out)),
         )
-        return Correction(duals, weights, np.linalg.cholesky(covariance), bias)
+        spread = np.linalg.cholesky(covariance)
+        return Correction(duals, slopes, weights, spread, bias + self.expected_bias)
 
-    def predict(self, correction: Correction, rows: Ints, *, as_sampled: bool = False) -> Floats:
-        """Probabilities for ``rows`` in the pool or, with their offsets, ``as_sampled``."""
-        logits = self.design.logits[rows] + as_sampled * self.offsets[rows]
-        kernels = [kernel[rows] for kernel in self.kernels]
-        return correction.probabilities(logits, self.design.directions[:, rows], kernels)
 
-    def _prior(self) -> WeightPrior:
-        directions, kernels = len(self.design.directions), len(self.kernels)
-        # A negative gain could read a row's own label from its absence in the held-out mean.
-        is_gain = np.arange(directions + kernels) >= directions
-        covariance = block_diag(self.design.prior_covariance, _GAIN_SPREAD**2 * np.eye(kernels))
-        return WeightPrior(is_gain * _GAIN / kernels, covariance, is_gain, _BIAS_SPREAD)
+def _prior(directions: int, fitted: int) -> WeightPrior:
+    """Directions get weights about zero. Fitted terms start at zero, so their gains need not."""
+    is_gain = np.arange(directions + fitted) >= directions
+    move = np.array([*JOINT_MOVE.values()][:directions] + [0.0] * fitted)
+    variances = np.where(is_gain, _GAIN_SPREAD, _WEIGHT_SPREAD) ** 2
+    # A negative gain could read a row's own label from its absence in the held-out mean.
+    return WeightPrior(
+        is_gain * _GAIN / fitted, np.diag(variances) + np.outer(move, move), is_gain, _BIAS_SPREAD
+    )
 
 
 def gaussian_process(
@@ -109,7 +123,7 @@ def gaussian_process(
 ) -> tuple[Floats, Floats]:
     """Dual coefficients ``(K + noise I)⁻¹ targets``, and each row's mean given the other units.
 
-    ``kernel`` is overwritten. With G that inverse, unit u's held-out error is ``G[u, u]⁻¹ duals[u]``.
+    With G that inverse, unit u's held-out error is ``G[u, u]⁻¹ duals[u]``. Overwrites ``kernel``.
     """
     if len(targets) == 0:
         return targets, targets
@@ -135,5 +149,5 @@ def independent_worth(residuals: Floats, units: Ints) -> Floats:
     totals = np.zeros((units.max() + 1, residuals.shape[1]))
     np.add.at(totals, units, residuals)
     squares = np.sum(residuals**2, axis=1)
-    correlation = (np.sum(totals**2) - squares.sum()) / max(companions @ squares, 1e-300)
+    correlation = (np.sum(totals**2) - squares.sum()) / (companions @ squares + 1e-300)
     return 1 / (1 + companions * np.clip(correlation, 0, 1))

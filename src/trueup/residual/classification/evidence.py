@@ -42,7 +42,9 @@ def log_evidence(training: Training, f0: Floats, steps: Ints) -> float:
     share_of_unit = 1 / np.bincount(steps)[steps]
     totals = np.zeros(len(_BOLDNESS))
     for earlier, block in growing_blocks(steps):
-        predicted = training.predict(training.fit(earlier), block, as_sampled=True)
+        predicted = training.fit(earlier).probabilities(
+            training.design[block], training.offsets[block]
+        )
         ratios = predicted[np.arange(len(block)), labels[block]] / null[block]
         mixed = 1 - _BOLDNESS + np.outer(ratios, _BOLDNESS)
         totals += share_of_unit[block] @ np.log(np.maximum(mixed, 1e-300))

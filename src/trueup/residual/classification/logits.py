@@ -14,7 +14,8 @@ def centred(logits: Floats) -> Floats:
 
 def unit_length(points: Floats) -> Floats:
     """Each row scaled to length one; a row of zeros stays as it is."""
-    return points / np.maximum(np.linalg.norm(points, axis=1, keepdims=True), 1e-12)
+    lengths = np.sqrt(np.einsum("ij,ij->i", points, points))
+    return points / np.maximum(lengths, 1e-12)[:, None]
 
 
 def probability_floor(probabilities: Floats) -> float:

@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from trueup.arrays import Bools, Floats
+from trueup.arrays import Bools, Floats, Ints
 from trueup.storage import storable
 
 
@@ -22,11 +22,11 @@ class SetCalibration:
     tail: Floats
 
     @classmethod
-    def fit(cls, scores: Floats, weights: Floats, unseen: float = 0.0) -> Self:
+    def fit(cls, scores: Floats, weights: Floats, groups: Ints, unseen: float = 0.0) -> Self:
         """``unseen`` is the share of the pool in classes that the scores cannot speak for."""
         order = np.argsort(scores, kind="stable")
-        # The new row weighs as much as the row that it would be drawn in place of.
-        new_row = weights @ weights / weights.sum() if len(weights) else 1.0
+        # A new row comes with its group, which weighs as much as that of a row drawn at random.
+        new_row = np.sum(np.bincount(groups, weights) ** 2) / weights.sum() if len(weights) else 1
         before = np.cumsum(weights[order]) - weights[order]
         tail = (before + new_row) / (weights.sum() + new_row)
         return cls(scores[order], unseen + (1 - unseen) * tail)

@@ -1,0 +1,94 @@
+"""One set of labels with how they were drawn, and everything that is fitted to them."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from scipy.special import softmax
+
+from trueup.arrays import Bools, Floats, Ints
+from trueup.inputs.units import Units
+from trueup.residual.classification import evidence, sampling
+from trueup.residual.classification.basis import Design
+from trueup.residual.classification.correction import Correction, Training
+from trueup.residual.classification.sets import SetCalibration
+from trueup.residual.gate import Gate
+
+
+@dataclass(frozen=True)
+class Problem:
+    """The distinct labelled rows.
+
+    Attributes
+    ----------
+    f0 : (rows, classes)
+    is_sampled : (rows,)
+        False for labels that were chosen by their covariates or f0.
+    shares : (classes,)
+        The pool's class shares, if labels were sampled by class.
+    pool
+        A sample of the pool, if `shares` is only f0's guess at them.
+    """
+
+    training: Training
+    f0: Floats
+    units: Units
+    is_sampled: Bools
+    shares: Floats | None = None
+    pool: Design | None = None
+
+    @property
+    def class_counts(self) -> Ints:
+        return np.bincount(self.training.labels[self.is_sampled], minlength=self.f0.shape[1])
+
+    def by_class(self, stated: Floats | None, pool: Design | None) -> Self:
+        """The same labels as a sample by class, from a pool with ``stated`` shares if known."""
+        counts, training = self.class_counts, self.training
+        logits = training.design.logits[self.is_sampled] if pool is None else pool.logits
+        f0 = softmax(logits, axis=1)
+        believed = sampling.implied_shares(f0, counts) if pool is None else f0.mean(axis=0)
+        shares = believed if stated is None else stated
+        offsets = np.outer(self.is_sampled, sampling.sampling_offsets(counts, shares))
+        shift = sampling.log_shares(shares) - sampling.log_shares(believed)
+        training = replace(training, offsets=offsets, expected_bias=shift)
+        return replace(
+            self, training=training, shares=shares, pool=pool if stated is None else None
+        )
+
+    def correction(self, rows: Ints) -> Correction:
+        """Fit on ``rows``; if the pool's class shares were a guess, let the fit improve on it."""
+        correction = self.training.fit(rows)
+        if self.pool is None or self.shares is None:
+            return correction
+        shift = sampling.share_shift(correction.probabilities(self.pool), self.shares)
+        return replace(correction, bias=correction.bias + shift)
+
+    def gate(self, threshold: float, seed: int) -> Gate:
+        """The evidence has to hold both for groups and for blocks of time: the weaker counts."""
+        is_timed = self.units.times is not None
+        residuals = evidence.leading_residual(self.f0, self.training.labels) if is_timed else None
+        orders = [
+            units if is_timed and units is not self.units.groups else evidence.shuffled(units, seed)
+            for units in self.units.partitions(residuals)
+        ]
+        log_factor = min(evidence.log_evidence(self.training, self.f0, steps) for steps in orders)
+        at_cap = log_factor > evidence.ENOUGH_EVIDENCE
+        return Gate(log_factor, int(orders[0].max()) + 1, threshold, at_cap=at_cap)
+
+    def out_of_fold(self, seed: int) -> Floats:
+        """Each row's probabilities from a fit without it, its group or any label not earlier."""
+        held_out, units = np.empty_like(self.f0), self.units
+        for train, test in evidence.honest_splits(len(self.f0), units.groups, units.times, seed):
+            held_out[test] = self.correction(train).probabilities(self.training.design[test])
+        return held_out
+
+    def calibration(self, held_out: Floats) -> SetCalibration:
+        """Calibrate sets on the sampled labels, weighted to stand for the pool."""
+        rows = np.flatnonzero(self.is_sampled)
+        labels, counts = self.training.labels[rows], self.class_counts
+        groups = rows if self.units.groups is None else self.units.groups[rows]
+        if self.shares is None:
+            return SetCalibration.fit(held_out[rows, labels], np.ones(len(rows)), groups)
+        weights = np.maximum(self.shares[labels], 1e-12) / counts[labels]
+        unseen = self.shares[counts == 0].sum()
+        return SetCalibration.fit(held_out[rows, labels], weights, groups, unseen)
