@@ -87,16 +87,3 @@ def lazy_greedy(graph: csr_array, weights: Floats, cover: Floats, budget: int) -
         else:
             break
     return np.array(picks, dtype=np.int64)
-
-
-def neighbourhood_doubt(graph: csr_array, probabilities: Floats, neighbours: int = 15) -> Floats:
-    """The chance that two draws from f0 among a point's nearest neighbours disagree."""
-    doubt = np.empty(len(probabilities))
-    for point in range(len(doubt)):
-        edges = slice(graph.indptr[point], graph.indptr[point + 1])
-        near = graph.indices[edges]
-        if len(near) > neighbours:
-            near = near[np.argpartition(graph.data[edges], -neighbours)[-neighbours:]]
-        total = probabilities[near].sum(axis=0)
-        doubt[point] = 1 - total @ total / len(near) ** 2
-    return doubt

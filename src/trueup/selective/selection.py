@@ -6,13 +6,15 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 from scipy.linalg import eigh
+from scipy.special import softmax
 
-from trueup.arrays import Bools, Floats, Ints
+from trueup.arrays import Bools, Floats, Ints, row_chunks
 from trueup.errors import InputError
 from trueup.inputs.black_box import BlackBoxOutput
 from trueup.inputs.classes import MATRIX, SCORE, ClassEncoder
 from trueup.inputs.features import FeatureEncoder, Features
 from trueup.inputs.rows import aligned, as_frame, row_flags
+from trueup.residual.classification.basis import JOINT_MOVE, Basis
 from trueup.selective import cover
 from trueup.selective.geometry import Metric, as_points, check_points, placed
 
@@ -20,10 +22,11 @@ MAX_BUDGET = 50_000
 
 # How many labels' fair shares of the pool one neighbourhood holds. Balls should tile the pool;
 # kernels fade with distance, so they have to overlap.
-_OVERLAP = {"kernel": 8.0, "ball": 1.0}
+_OVERLAP = {"kernel": 4.0, "ball": 1.0}
 _MAX_PAIRS = 2**24
 _MAX_ROWS = 50_000
 _DIMENSIONS = 64
+_OPINION_ROWS = 5000
 
 
 def select_labels(
@@ -46,7 +49,8 @@ def select_labels(
     X : (rows, features)
         An embedding, or a table of numbers, categories, dates and gaps.
     f0 : (rows, classes), optional
-        A classifier's probabilities. Rows count for more where it is in doubt.
+        A classifier's probabilities. Rows count for more where it is unsure, or at odds with the
+        rows around them. After a round of labels, pass the corrected model's.
     labelled : optional
         The rows that have a label already, as a mask or as positions. They cover their
         neighbours and are not chosen again.
@@ -71,15 +75,17 @@ def select_labels(
     check_budget(budget, int((~known).sum()))
     if metric or radius:
         metric = metric or "euclidean"
-        source = as_points(X, "X")
-        check_points(source, "X", metric)
+        raw = as_points(X, "X")
+        check_points(raw, "X", metric)
 
     rng = np.random.default_rng(random_state)
     share = _OVERLAP[method] / (budget + known.sum())
     rows = rng.permutation(np.flatnonzero(~known))[: max(_MAX_ROWS, 2 * budget)]
     rows = rows if radius else rows[: _sample_size(share, budget)]
     anchors = rng.permutation(np.flatnonzero(known))[:_MAX_ROWS]
-    both = _points(source, np.append(rows, anchors), metric)
+    used = np.append(rows, anchors)
+    features = _encoded(source, used)
+    both = placed(raw[used], metric) if metric else _points(features)
     points, anchor_points = both[: len(rows)], both[len(rows) :]
     distances = cover.pair_distances(points)
     radius = radius or cover.automatic_radius(distances, share)
@@ -90,9 +96,7 @@ def select_labels(
     graph = cover.similarity_graph(points, radius)
     weights: Floats = np.ones(len(rows))
     if f0 is not None:
-        doubt = cover.neighbourhood_doubt(graph, _probabilities(f0, frame, rows))
-        # The floor keeps an eye on regions where f0 is sure, since it may be sure and wrong.
-        weights = doubt + max(0.1 * float(doubt.mean()), 1e-6)
+        weights = _doubt(features[: len(rows)], _probabilities(f0, frame, rows))
     picks: Ints = np.empty(0, dtype=np.int64)
     if method == "ball":
         covered = cover.existing_cover(points, anchor_points, radius) > 0
@@ -147,15 +151,15 @@ def _labelled_mask(labelled: Any, frame: pd.DataFrame) -> Bools:
     return mask
 
 
-def _points(source: Any, rows: Ints, metric: Metric | None) -> Floats:
-    """The float64 points among which distances are measured."""
-    if metric:
-        return placed(source[rows], metric)
+def _encoded(source: Features | pd.DataFrame, rows: Ints) -> Features:
     if isinstance(source, Features):
-        features = source[rows]
-    else:
-        frame = source.iloc[rows]
-        features = FeatureEncoder.fit(frame, np.zeros(len(rows), dtype=bool)).transform(frame)
+        return source[rows]
+    frame = source.iloc[rows]
+    return FeatureEncoder.fit(frame, np.zeros(len(rows), dtype=bool)).transform(frame)
+
+
+def _points(features: Features) -> Floats:
+    """The points among which distances are measured, unless the caller names a metric."""
     numbers = features.numeric
     # A category's rarer levels are too small to earn a label each, and get no column.
     levels = [
@@ -183,6 +187,26 @@ def _main_directions(points: Floats) -> Floats:
         real = variances > 1e-10 * variances[-1]
         axes = sample.T @ axes[:, real] / np.sqrt(variances[real])
     return points @ axes - centre @ axes
+
+
+def _doubt(features: Features, f0: Floats) -> Floats:
+    """How much each row is worth covering: the Gini impurity of f0 mixed with the pool's opinion.
+
+    That opinion is what the corrected model would say if it trusted the pool's geometry, so a
+    row counts where either is unsure and where the two disagree.
+    """
+    levels = (features.codes.max(axis=0) + 1).tolist()
+    is_embedding = features.numeric.shape[1] > _DIMENSIONS
+    basis = Basis.fit(features[:_OPINION_ROWS], f0[:_OPINION_ROWS], levels, is_embedding, seed=0)
+    _, one_row = basis.design(features[:1], f0[:1])
+    impurity = np.empty(len(f0))
+    for rows in row_chunks(len(f0), 1024):
+        design, _ = basis.design(features[rows], f0[rows], one_row)
+        move = list(JOINT_MOVE.values())[: len(design.directions)]
+        opinion = softmax(design.logits + np.tensordot(move, design.directions, 1), axis=1)
+        impurity[rows] = 1 - (((f0[rows] + opinion) / 2) ** 2).sum(axis=1)
+    # The floor keeps an eye on regions where both are sure, since both may be wrong.
+    return impurity + max(0.1 * float(impurity.mean()), 1e-6)
 
 
 def _probabilities(f0: Any, frame: pd.DataFrame, rows: Ints) -> Floats:
