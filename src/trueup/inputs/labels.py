@@ -1,9 +1,11 @@
 """Numeric labels, with gaps for the pool."""
 
+import warnings
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.exceptions import DataConversionWarning
 
 from trueup.arrays import Floats
 from trueup.errors import InputError
@@ -15,6 +17,9 @@ def numeric_labels(y: Any, frame: pd.DataFrame) -> Floats:
     """One float per row of ``frame``, NaN for unlabelled rows; at least one is labelled."""
     if y is None:
         raise InputError("Fitting requires y to be passed, but the target y is None.")
+    if np.asarray(y).shape[1:] == (1,):
+        message = "A column-vector y was passed when a 1d array was expected."
+        warnings.warn(message, DataConversionWarning, stacklevel=3)
     remedy = "Correct that cell, empty it if the row is unlabelled, or classify text labels."
     labels = as_numbers(row_values(y, frame, "y"), remedy)
     if np.isnan(labels).all():

@@ -11,8 +11,6 @@ from trueup.errors import InputError
 from trueup.inputs import cells
 from trueup.inputs.rows import find_column, row_values
 
-_MIN_TIME_BLOCKS = 10
-
 
 @dataclass(frozen=True)
 class Units:
@@ -98,7 +96,9 @@ def time_blocks(times: Floats, residuals: Floats | None = None) -> Ints:
     else:
         ranks = pd.Series(residuals).rank().groupby(step).mean().to_numpy()
         length = 1 + 5 * (_autocorrelation_time(ranks) - 1)
-    blocks = min(steps, max(_MIN_TIME_BLOCKS, round(steps / max(length, 1))))
+    # A trend looks like endless autocorrelation, and must still leave blocks to compare.
+    fewest = max(6, round(2 * steps ** (1 / 3)))
+    blocks = min(steps, max(fewest, round(steps / max(length, 1))))
     return step * blocks // steps
 
 
@@ -154,6 +154,6 @@ def _row_hashes(values: Any) -> np.ndarray:
     others = table.select_dtypes(exclude="floating")
     if others.shape[1] == 0:
         return hashes
-    for name in others.columns[others.dtypes == object]:
+    for name in others.columns[others.dtypes.map(pd.api.types.is_object_dtype)]:
         others[name] = [repr(np.asarray(cell).tolist()) for cell in others[name]]
     return hashes + pd.util.hash_pandas_object(others, index=False).to_numpy()

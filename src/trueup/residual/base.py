@@ -14,23 +14,11 @@ from trueup.errors import InputError
 from trueup.inputs.black_box import is_code
 
 
-class BlackBoxEstimator(BaseEstimator):
-    """Base of estimators with an ``f0`` parameter. Decorate subclasses with ``@storable``.
+class SavedEstimator(BaseEstimator):
+    """Base of every estimator. Decorate subclasses with ``@storable``.
 
     Fitted attributes end in an underscore and hold only what `trueup.storage` can save.
     """
-
-    f0: Any
-
-    def __sklearn_clone__(self) -> Self:
-        # The black box is fixed: scikit-learn's own clone would forget its fit.
-        settings = self.get_params(deep=False)
-        black_box = settings.pop("f0")
-        settings = {name: clone(value, safe=False) for name, value in settings.items()}
-        twin = type(self)(f0=black_box, **settings)
-        if hasattr(self, "_metadata_request"):
-            twin._metadata_request = copy.deepcopy(self._metadata_request)
-        return twin
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -47,7 +35,7 @@ class BlackBoxEstimator(BaseEstimator):
 
     def saved_state(self) -> dict[str, Any]:
         fitted = {name: value for name, value in vars(self).items() if name.endswith("_")}
-        return self.get_params(deep=False) | {"f0": None if is_code(self.f0) else self.f0} | fitted
+        return self.get_params(deep=False) | fitted
 
     def _remember_columns(self, frame: pd.DataFrame) -> None:
         if len(frame) == 0:
@@ -66,3 +54,22 @@ class BlackBoxEstimator(BaseEstimator):
                 f"X has {frame.shape[1]} features, but {type(self).__name__} is expecting "
                 f"{self.n_features_in_} features as input."
             )
+
+
+class BlackBoxEstimator(SavedEstimator):
+    """Base of estimators with an ``f0`` parameter."""
+
+    f0: Any
+
+    def __sklearn_clone__(self) -> Self:
+        # The black box is fixed: scikit-learn's own clone would forget its fit.
+        settings = self.get_params(deep=False)
+        black_box = settings.pop("f0")
+        settings = {name: clone(value, safe=False) for name, value in settings.items()}
+        twin = type(self)(f0=black_box, **settings)
+        if hasattr(self, "_metadata_request"):
+            twin._metadata_request = copy.deepcopy(self._metadata_request)
+        return twin
+
+    def saved_state(self) -> dict[str, Any]:
+        return super().saved_state() | {"f0": None if is_code(self.f0) else self.f0}

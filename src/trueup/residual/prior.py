@@ -1,0 +1,60 @@
+"""The prior over the regression residual, as plain data."""
+
+import math
+from dataclasses import dataclass
+
+from trueup.errors import InputError
+from trueup.storage import storable
+
+
+@storable
+@dataclass(frozen=True)
+class Prior:
+    """What the residual ``y - f0`` may look like. Every setting is free of the table's units.
+
+    Attributes
+    ----------
+    amplitude
+        Median of the half-Cauchy prior on the residual's size, in noise standard deviations.
+    length_scales
+        One Matérn process for each, in standard deviations of the covariates.
+    smoothness
+        The Matérn order: 0.5, 1.5 or 2.5.
+    shape_weights
+        Relative weights of four shapes: an offset, an affine function of f0, a linear function
+        of the covariates, and the Matérn processes together.
+    relevance_spread
+        Standard deviation of each covariate's log weight in the tuned kernel. At 0, all
+        covariates weigh the same.
+    odds
+        Prior odds that f0 needs a correction.
+    """
+
+    amplitude: float = 1.0
+    length_scales: tuple[float, ...] = (0.15, 0.5, 1.2, 3.0)
+    smoothness: float = 1.5
+    shape_weights: tuple[float, ...] = (1.0, 1.0, 2.0, 4.0)
+    relevance_spread: float = 1.0
+    odds: float = 1.0
+
+    def __post_init__(self) -> None:
+        for name in ("length_scales", "shape_weights"):
+            object.__setattr__(self, name, tuple(float(value) for value in getattr(self, name)))
+        scales, weights = self.length_scales, self.shape_weights
+        rules = {
+            "amplitude": (0 < self.amplitude < math.inf, "a positive number"),
+            "odds": (0 < self.odds < math.inf, "a positive number"),
+            "relevance_spread": (0 <= self.relevance_spread < math.inf, "zero or positive"),
+            "smoothness": (self.smoothness in (0.5, 1.5, 2.5), "0.5, 1.5 or 2.5"),
+            "length_scales": (
+                len(scales) > 0 and all(0 < scale < math.inf for scale in scales),
+                "one or more positive numbers",
+            ),
+            "shape_weights": (
+                len(weights) == 4 and min(weights) >= 0 and 0 < sum(weights) < math.inf,
+                "four weights, none negative and not all zero",
+            ),
+        }
+        for name, (holds, wanted) in rules.items():
+            if not holds:
+                raise InputError(f"Prior's {name} must be {wanted}, not {getattr(self, name)!r}.")

@@ -1,0 +1,1 @@
+"""The numerical core of the regression residual: pure functions on arrays."""

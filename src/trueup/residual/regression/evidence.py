@@ -1,0 +1,93 @@
+"""Evidence for a residual that stays honest when the noise is uneven, wild, shared or skewed."""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy.special import logsumexp
+
+from trueup.arrays import Floats, Ints, row_chunks
+from trueup.residual.regression.mixture import Mixture
+from trueup.residual.regression.spectrum import Amplitudes
+
+_CLIP_IN_MEDIANS = 4.5
+_BOOTSTRAPS = 400
+# Untempered, the bootstrap's average would be its one most extreme resample.
+_TEMPER = 0.75
+
+
+def clipped(residuals: Floats) -> Floats:
+    """Residuals with their sizes capped by a rule that ignores their signs."""
+    sizes = np.abs(residuals[residuals != 0])
+    limit = _CLIP_IN_MEDIANS * np.median(sizes) if len(sizes) else 0.0
+    return np.clip(residuals, -limit, limit)
+
+
+def sign_evidence(
+    mixture: Mixture, residuals: Floats, units: Ints, rng: np.random.Generator
+) -> tuple[float, float]:
+    """Log Bayes factor of the units' signs given the residuals' sizes, and its largest value.
+
+    It is ``BF(r) / mean BF(s∘r)`` over sign vectors s, the observed one among them. If f0 is
+    right and the units' noise is independent and symmetric, it is an e-value.
+    """
+    count = int(units.max()) + 1
+    flips = 1024 if len(residuals) <= 2000 else 256
+    if count <= flips.bit_length():
+        # Few enough to list them all; s and -s give the same factor, so one sign stays fixed.
+        flips = 2 ** (count - 1)
+        flipped = (np.arange(flips) >> np.arange(count)[:, None]) & 1
+    else:
+        flipped = rng.integers(2, size=(count, flips), dtype=np.int8)
+        flipped[:, 0] = 0
+    signs = (1 - 2 * flipped).astype(np.int8)
+    sized = clipped(residuals).astype(np.float32)[:, None]
+    factors = _log_factors(mixture, flips, lambda columns: signs[units, columns] * sized)
+    return float(factors[0] - logsumexp(factors) + np.log(flips)), float(np.log(flips))
+
+
+def mean_evidence(
+    mixture: Mixture,
+    residuals: Floats,
+    noise: Floats,
+    scale: Floats,
+    units: Ints,
+    rng: np.random.Generator,
+) -> float:
+    """Log evidence against a right mean, whatever the noise's skew.
+
+    The reference residuals are ``scale`` times resampled ``noise`` (standardised held-out errors),
+    centred so that f0 is right by construction. Each unit draws from one other, which keeps
+    what its rows share. The Bayes factor is scale-free, so this is a studentised bootstrap.
+    """
+    centred = noise - noise.mean()
+    if np.abs(centred).max() <= 1e-9 * np.abs(noise).max():
+        return np.inf  # no noise, so none that could be skewed
+    centred = centred[np.argsort(units, kind="stable")] / np.abs(centred).max()
+    sizes = np.bincount(units)
+    starts = np.cumsum(sizes) - sizes
+
+    def resample(columns: slice) -> Floats:
+        width = columns.stop - columns.start
+        donors = units[rng.integers(len(units), size=(len(sizes), width))][units]
+        rows = starts[donors] + (rng.random(donors.shape) * sizes[donors]).astype(int)
+        return (centred[rows] * (scale / scale.mean())[:, None]).astype(np.float32)
+
+    observed = _log_factors(mixture, 1, lambda _: residuals.astype(np.float32)[:, None])[0]
+    reference = _log_factors(mixture, _BOOTSTRAPS, resample)
+    # Resamples that miss the long tail altogether look like pure signal; they get one vote each.
+    reference = np.minimum(reference, np.quantile(reference, 0.98))
+    return float(_TEMPER * observed - logsumexp(_TEMPER * reference) + np.log(_BOOTSTRAPS))
+
+
+def _log_factors(mixture: Mixture, count: int, columns: Callable[[slice], Floats]) -> Floats:
+    """The mixture's log Bayes factor for ``count`` residual vectors, made a block at a time."""
+    # Any statistic gives a valid test, so a coarse grid and single precision cost only power.
+    amplitudes = Amplitudes.half_cauchy(mixture.amplitude, step=0.5, lowest=-3.0, highest=5.0)
+    factors = np.zeros(count)
+    for block in row_chunks(count, max(64, 4_000_000 // len(mixture.spectra[0].vectors))):
+        residuals = columns(block)
+        informative = residuals.any(axis=0)
+        joint = mixture.log_joint(residuals[:, informative], amplitudes)
+        top = joint.max(axis=(0, 1))
+        factors[block][informative] = top + np.log(np.exp(joint - top).sum(axis=(0, 1)))
+    return factors

@@ -1,0 +1,62 @@
+"""The regressor's statistical promises, by seeded simulation."""
+
+import numpy as np
+import pytest
+
+from analysis.null_cases import SKEWED, SYMMETRIC, null_case
+from trueup import ResidualRegressor
+
+
+def open_share(kind, labels, runs, bias=0.0):
+    cases = (null_case(kind, labels, seed) for seed in range(runs))
+    fits = (ResidualRegressor().fit(c.X, c.y, f0=c.f0 + bias, **c.structure) for c in cases)
+    return np.mean([model.gate_.is_open for model in fits])
+
+
+@pytest.mark.parametrize("kind", [*SYMMETRIC, "grouped"])
+def test_gate_seldom_opens_on_a_perfect_black_box(kind):
+    assert open_share(kind, 30, runs=100) <= 0.07
+
+
+@pytest.mark.parametrize("kind", SKEWED)
+def test_gate_seldom_opens_on_a_right_mean_with_skewed_noise(kind):
+    assert open_share(kind, 60, runs=100) <= 0.11
+
+
+def test_gate_seldom_opens_on_autocorrelated_noise():
+    assert open_share("autocorrelated", 150, runs=50) <= 0.1
+
+
+@pytest.mark.parametrize(
+    ("kind", "bias"),
+    [("normal", 0.6), ("outlying", 0.6), ("zero-inflated", 4.0), ("yes/no", 0.3), ("grouped", 3)],
+)
+def test_gate_finds_a_real_bias(kind, bias):
+    assert open_share(kind, 100, runs=10, bias=bias) >= 0.8
+
+
+@pytest.mark.parametrize("bias", [0.0, 2.0])
+@pytest.mark.parametrize("kind", ["normal", "t3", "uneven", "log-normal"])
+def test_intervals_cover_with_the_gate_shut_or_open(kind, bias):
+    covered, quiet = [], []
+    for seed in range(15):
+        case = null_case(kind, 1100, seed)
+        f0 = case.f0 + bias * np.tanh(case.X[:, 2])
+        model = ResidualRegressor().fit(case.X[:100], case.y[:100], f0=f0[:100])
+        low, high = model.predict_interval(case.X[100:], f0=f0[100:]).T
+        covered.append((low <= case.y[100:]) & (case.y[100:] <= high))
+        quiet.append(case.X[100:, 0] < 0)
+    covered, quiet = np.array(covered), np.array(quiet)
+    assert 0.87 <= covered.mean() <= 0.94
+    assert covered[~quiet].mean() > 0.82
+
+
+def test_intervals_cover_rows_of_new_groups():
+    covered = []
+    for seed in range(15):
+        case = null_case("grouped", 1200, seed)
+        groups = case.structure["groups"][:200]
+        model = ResidualRegressor().fit(case.X[:200], case.y[:200], case.f0[:200], groups=groups)
+        low, high = model.predict_interval(case.X[200:], f0=case.f0[200:]).T
+        covered.append(np.mean((low <= case.y[200:]) & (case.y[200:] <= high)))
+    assert 0.86 <= np.mean(covered) <= 0.94
