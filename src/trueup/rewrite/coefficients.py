@@ -10,7 +10,8 @@ from trueup.rewrite.moments import Moments, error
 
 # How far the coefficients may stray from their centre, as prior standard deviations. Controls
 # are in the loss's own units, so a coefficient of 1 is large whatever the problem.
-_PRIOR_WIDTHS = (0.03, 0.1, 0.3, 1.0, 3.0)
+ANY_WIDTH = (0.03, 0.1, 0.3, 1.0, 3.0)
+NEAR_CENTRE = (0.1, 0.3)
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ def best_pnu(matrix: Floats) -> Floats:
     return min(np.diag(steps.clip(0, 1)), key=lambda candidate: error(matrix, candidate))
 
 
-def shrunk(moments: Moments, centre: Floats) -> Coefficients:
+def shrunk(moments: Moments, centre: Floats, widths: tuple[float, ...] = ANY_WIDTH) -> Coefficients:
     """Error-minimising coefficients, shrunk towards ``centre`` and fitted leave-one-out.
 
     Minimising the error is a ridge regression of the loss on the controls, so leaving a unit out
@@ -61,7 +62,7 @@ def shrunk(moments: Moments, centre: Floats) -> Coefficients:
     rest = total - moments.noise.T @ moments.noise
     candidates = [Coefficients.fixed(centre, units)]
     # The labels may all agree, and the penalty still needs a scale.
-    scale = max(labels[0, 0], total[0, 0] / 100, error(total, centre) / 100) / units
+    scale = max(labels[0, 0], error(labels, centre), total[0, 0] / 100) / units
     if scale <= 1e-14 * np.trace(total) or not len(centre):
         return candidates[0]
     curvature, axes = np.linalg.eigh(total[1:, 1:])
@@ -69,7 +70,7 @@ def shrunk(moments: Moments, centre: Floats) -> Coefficients:
     rotated = moments.noise[:, 1:] @ axes
     # Leaving a unit out also moves the mean that its peers are compared with.
     pull = moments.peers / np.maximum(moments.peers - 1, 1)
-    for width in _PRIOR_WIDTHS:
+    for width in widths:
         inverse = 1 / (curvature.clip(0) + scale / width**2)
         value = centre + axes @ (inverse * slope)
         influence = (rotated * inverse) @ axes.T * (moments.noise @ np.append(1, -value))[:, None]

@@ -9,6 +9,7 @@ import pandas as pd
 from scipy.special import ndtri
 
 from trueup.arrays import Bools, Floats, Ints
+from trueup.inputs.features import FeatureEncoder, Features
 from trueup.residual.gate import MIN_UNITS
 from trueup.rewrite.study import Design
 
@@ -16,7 +17,7 @@ from trueup.rewrite.study import Design
 _MAX_TRAINING_LABELS = 1500
 _CLASSIFIER_FOLDS = 20
 _REGRESSOR_FOLDS = 5
-_MAX_FORECASTS = 10_000_000
+_MAX_FORECASTS = 4_000_000
 _SPREAD_LEVEL = 0.8
 
 
@@ -25,6 +26,8 @@ class CrossFit:
     """The covariates and the settings that both kinds of corrected model are fitted with."""
 
     frame: pd.DataFrame
+    encoder: FeatureEncoder
+    features: Features
     design: Design
     categorical: Collection[Any]
     seed: int
@@ -32,6 +35,7 @@ class CrossFit:
     def probabilities(self, labels: Ints, f0: Floats) -> Floats:
         """(rows, classes) corrected probabilities; NaN where f0 is."""
         from trueup.residual.classifier import ResidualClassifier
+        from trueup.rewrite.self_training import sharpened
 
         training = self._training(~np.isnan(f0[:, 0]))
         if training is None:
@@ -47,6 +51,13 @@ class CrossFit:
         by_fold = model.cross_fit(
             self.frame, np.where(training, labels, np.nan), f0, folds=folds, **self._structure()
         )
+        if self.encoder.is_embedding:
+            rows = ~np.isnan(f0[:, 0])
+            trains = training & (folds != np.arange(len(by_fold))[:, None])
+            embedding = self.features.numeric[rows]
+            by_fold[:, rows] = sharpened(
+                by_fold[:, rows], embedding, f0[rows], labels[rows], trains[:, rows], self.seed
+            )
         own = by_fold[folds, np.arange(len(folds))]
         return np.where(folds[:, None] < 0, by_fold.mean(axis=0), own)
 
@@ -58,7 +69,7 @@ class CrossFit:
         training = self._training(~np.isnan(f0))
         if training is None:
             return mean, variance
-        folds = self._folds(_REGRESSOR_FOLDS)
+        folds = self._folds(_REGRESSOR_FOLDS if training.sum() <= 500 else 3)
         # Each pool row is forecast by one fold's model, as each labelled row is.
         anywhere = np.random.default_rng(self.seed).integers(folds.max() + 1, size=len(folds))
         # A weak correction still helps as a control, so the gate only weighs it.

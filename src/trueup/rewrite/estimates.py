@@ -194,8 +194,13 @@ class Estimates(Result):
 
 
 def narrower(rewritten: Solution, supervised: Solution) -> Solution:
-    """The pool is used only if it narrows the interval."""
-    return rewritten if rewritten.width < supervised.width else supervised
+    """``rewritten``, with an interval that is never wider than the labels' own."""
+    if rewritten.width < supervised.width:
+        return rewritten
+    if not supervised.interval[0] <= rewritten.value <= supervised.interval[1]:
+        return supervised
+    # Labels that happen to hold few rare events look precise just when their value is furthest off.
+    return replace(rewritten, interval=supervised.interval, wary_variance=supervised.wary_variance)
 
 
 def describe(

@@ -9,7 +9,7 @@ import pandas as pd
 
 from trueup.arrays import Bools, Floats
 from trueup.errors import InputError
-from trueup.inputs.features import FeatureEncoder
+from trueup.inputs.features import FeatureEncoder, Features
 from trueup.inputs.rows import check_share
 from trueup.rewrite import shift as tests
 from trueup.rewrite.control import CrossFit
@@ -101,18 +101,21 @@ def evaluate_all(
     positions = _class_positions(table, for_class)
 
     design = table.design
-    overall, within_slices = _test_shift(table, categorical)
+    labelled = design.random | design.chosen
+    encoder = FeatureEncoder.fit(table.covariates, labelled, categorical=categorical)
+    features = encoder.transform(table.covariates)
+    overall, within_slices = _test_shift(table, encoder, features)
     seed = int(np.random.default_rng(random_state).integers(2**31))
     usable = not (within_slices and within_slices.failed) and pool_can_help(
         design.random, design.partitions(design.random)[0]
     )
-    cross_fit = CrossFit(table.covariates, design, categorical, seed) if usable else None
+    fitter = CrossFit(table.covariates, encoder, features, design, categorical, seed)
     parts: list[tuple[Any, Bools]] = [(None, np.ones(len(table.labels), dtype=bool))]
     parts += [
         (name, np.asarray(table.slices == code)) for code, name in enumerate(table.slice_names)
     ]
     results = []
-    for quantity in _quantities(table, cross_fit, metrics, positions):
+    for quantity in _quantities(table, fitter if usable else None, metrics, positions):
         for name, within in parts:
             shift = overall if name is None else within_slices
             found = replace(
@@ -182,7 +185,7 @@ def _quantities(
 
 
 def _test_shift(
-    table: Table, categorical: Collection[Any]
+    table: Table, encoder: FeatureEncoder, covariates: Features
 ) -> tuple[tests.ShiftTest | None, tests.ShiftTest | None]:
     """Whether the labels are a random sample of the table, and whether of each slice."""
     design = table.design
@@ -192,9 +195,7 @@ def _test_shift(
         return None, None
     rows = eligible[tests.rows_to_test(drawn)]
     drawn = (design.random | design.skipped)[rows]
-    frame = table.covariates if len(rows) == len(table.labels) else table.covariates.iloc[rows]
-    encoder = FeatureEncoder.fit(frame, design.random[rows], categorical=categorical)
-    features = tests.covariate_summaries(encoder, frame)
+    features = tests.covariate_summaries(encoder, covariates[rows])
     features["whether f0 is missing"] = 1.0 * table.has_f0[rows]
     f0 = _filled(table.black_boxes[0])[rows]
     counts = tests.ShiftTest(1.0, "")

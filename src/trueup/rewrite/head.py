@@ -28,7 +28,7 @@ class Risk(NamedTuple):
         The same for random labels only, whose weights sum to 1.
     pool, pool_weights : (m, d), (m,)
     coefficients : (K,)
-        Not negative, and summing to 1 at most.
+        Each within [-1, 1], with a sum in [0, 1].
     penalty
     """
 
@@ -69,8 +69,9 @@ def objective(weights: Weights, risk: Risk) -> Any:
     losses = -log_softmax(logits(weights, risk.labelled))
     pool_losses = risk.pool_weights @ -log_softmax(logits(weights, risk.pool))
     own = (risk.random_targets * losses).sum(axis=0)
-    # The pool's view of each class's part of the risk: all of it, less the other classes' parts.
-    from_pool = pool_losses - (risk.random_targets.sum(axis=1) @ losses - own)
+    gap = pool_losses - risk.random_targets.sum(axis=1) @ losses
+    # The pool's view of each class's part of the risk, which like the labels' cannot be negative.
+    from_pool = own + jnp.sign(risk.coefficients) * gap
     from_pool = (from_pool + jnp.sqrt(from_pool**2 + _KINK_WIDTH**2)) / 2
     random_share = (risk.targets * (risk.random_targets > 0)).sum()
     squares = sum(
@@ -79,7 +80,7 @@ def objective(weights: Weights, risk: Risk) -> Any:
     )
     return (
         (risk.targets * losses).sum()
-        + random_share * risk.coefficients @ (from_pool - own)
+        + random_share * jnp.abs(risk.coefficients) @ (from_pool - own)
         + risk.penalty / 2 * squares
     )
 

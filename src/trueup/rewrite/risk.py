@@ -194,7 +194,7 @@ def _class_problem(
     limits: tuple[float, float],
 ) -> Problem:
     prior, labelled = weighting.prior, labels >= 0
-    counts = np.bincount(labels[labelled], minlength=len(prior.mean))
+    weights = prior.mean / np.maximum(np.bincount(labels[labelled], minlength=len(prior.mean)), 1)
     return Problem(
         class_moments(
             observed, controls, labels, prior.mean, prior.covariance, weighting.squared_shares
@@ -202,7 +202,8 @@ def _class_problem(
         np.column_stack([observed, controls[labelled]]),
         outcomes,
         limits,
-        row_weight=float(np.max(prior.mean / np.maximum(counts, 1))),
+        row_weight=float(weights.max()),
+        strata=(labels[labelled], weights),
     )
 
 

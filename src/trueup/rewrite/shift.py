@@ -5,14 +5,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from scipy.linalg import eigh
 from scipy.special import chdtrc, stdtr
 from scipy.stats import betabinom, multinomial, rankdata
 from sklearn.utils.extmath import randomized_svd
 
 from trueup.arrays import Bools, Floats, Ints
-from trueup.inputs.features import CATEGORY, DATE, NUMBER, FeatureEncoder
+from trueup.inputs.features import CATEGORY, DATE, NUMBER, FeatureEncoder, Features
 from trueup.results import Result
 from trueup.rewrite.moments import class_moments, unit_totals
 from trueup.storage import storable
@@ -73,9 +72,8 @@ def summaries(matrix: Floats, names: Sequence[Any], whole: str, most: int) -> di
     return {f"direction {k + 1} of {whole}": column for k, column in enumerate(axes @ matrix.T)}
 
 
-def covariate_summaries(encoder: FeatureEncoder, frame: pd.DataFrame) -> dict[str, Floats]:
-    """The numbers in ``frame``, or their main directions, and its commonest categories."""
-    features = encoder.transform(frame)
+def covariate_summaries(encoder: FeatureEncoder, features: Features) -> dict[str, Floats]:
+    """The numeric covariates, or their main directions, and the commonest categories."""
     names = [f"column {column.name!r}" for column in encoder.with_role(NUMBER, DATE)]
     found = summaries(features.numeric, [], "the covariates", 0) if features.numeric.size else {}
     if len(names) <= _MAX_NAMED_COLUMNS:

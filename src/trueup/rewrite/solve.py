@@ -33,11 +33,11 @@ class Outcomes:
     def of(
         cls, losses: Floats, controls: Floats, probabilities: Floats | None = None, labels: int = 1
     ) -> "Outcomes":
-        """With no ``probabilities``, one more label is imagined, equally likely to be any."""
+        """``probabilities`` are worth ``labels`` labels; a little doubt covers every outcome."""
         rows = slice(None, None, -(-len(losses) // _ROWS_FOR_SURPRISES))
         some = losses[rows]
         if probabilities is None:
-            return cls(some, controls[rows], np.full(some.shape, 1 / max(some.size, 1)))
+            return cls(some, controls[rows], np.full(some.shape, 10 * _DOUBT / some.size))
         # No model is so sure that an outcome counts for nothing.
         chances = probabilities[rows] * labels + _DOUBT / some.shape[1] * probabilities[rows].any()
         return cls(some, controls[rows], chances / len(some))
@@ -61,6 +61,8 @@ class Problem:
         The number of labelled rows in the unit of a typical labelled row.
     ratio
         The moments of a ratio's numerator and denominator.
+    strata
+        For labels weighted by class: each label's class, and the weight of a label of each class.
     """
 
     moments: Moments
@@ -70,6 +72,7 @@ class Problem:
     row_weight: float
     unit_size: float = 1.0
     ratio: tuple[Moments, Moments] | None = None
+    strata: tuple[Ints, Floats] | None = None
 
     @property
     def units(self) -> int:
@@ -147,16 +150,13 @@ def solve(problem: Problem, fit: Coefficients, level: float) -> Solution:
         tail = (1 + level) / 2
         variance *= (stdtrit(problem.units - 1, tail) / ndtri(tail)) ** 2
 
-    residuals = problem.labelled @ np.append(1, -fit.value)
-    centre = residuals.mean()
-    outcomes = problem.outcomes
-    possible = outcomes.losses - (outcomes.controls @ fit.value + centre)[:, None]
-    below, above = surprise_sizes(residuals - centre, possible, outcomes.chances)
+    residuals, possible = _residuals(problem, fit.value)
+    below, above = surprise_sizes(residuals, possible, problem.outcomes.chances)
     if problem.ratio is not None:
         below, above = value - limits[0], limits[1] - value
     shown = float(np.sum(fit.residuals(moments.deviations) ** 2))
     weight = problem.row_weight * _design_effect(
-        shown / problem.row_weight**2, residuals - centre, max(below, above), problem.unit_size
+        shown / problem.row_weight**2, residuals, max(below, above), problem.unit_size
     )
     ratio = Ratio(
         numerators, denominators, variance - shown, (value - below, value + above), weight
@@ -168,6 +168,21 @@ def solve(problem: Problem, fit: Coefficients, level: float) -> Solution:
         (variance + weight**2 * (below**2 + above**2) / 2) / size**2,
         fit,
     )
+
+
+def _residuals(problem: Problem, coefficients: Floats) -> tuple[Floats, Floats]:
+    """How far each label, and each possible outcome, lies from what is expected of it."""
+    outcomes, seen = problem.outcomes, problem.labelled @ np.append(1, -coefficients)
+    possible = outcomes.losses - (outcomes.controls @ coefficients)[:, None]
+    if problem.strata is None:
+        return seen - seen.mean(), possible - seen.mean()
+    classes, weights = problem.strata
+    counts = np.bincount(classes, minlength=len(weights))
+    # A class with one label or none shows no mean of its own to differ from.
+    means = np.bincount(classes, seen, len(weights)) / np.maximum(counts, 1)
+    means[counts < 2] = seen.mean()
+    scales = weights / problem.row_weight
+    return (seen - means[classes]) * scales[classes], (possible - means) * scales
 
 
 def _terms(moments: Moments, fit: Coefficients) -> Floats:

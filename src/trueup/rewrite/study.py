@@ -8,7 +8,7 @@ import numpy as np
 
 from trueup.arrays import Bools, Floats, Ints
 from trueup.inputs.units import time_blocks
-from trueup.rewrite.coefficients import shrunk
+from trueup.rewrite.coefficients import NEAR_CENTRE, shrunk
 from trueup.rewrite.estimates import RiskEstimate, describe, narrower, unknown, with_notes
 from trueup.rewrite.metrics import Loss, Quantity
 from trueup.rewrite.moments import Moments, crossed, random_moments
@@ -73,7 +73,10 @@ def estimate(
         return unknown(quantity.limits, level, int(rows.sum()), shift)
 
     def part(loss: Loss) -> Loss:
-        rest, offset = loss[rows], known_share * loss.observed[known].sum() / max(known.sum(), 1)
+        rest, offset = (
+            loss[rows],
+            known_share * loss.observed[known].sum() / max(int(known.sum()), 1),
+        )
         share = 1 - known_share
         return Loss(
             share * rest.observed + offset, share * rest.possible + offset, share * rest.controls
@@ -133,7 +136,9 @@ def _solved(
     if controls and not (shift and shift.failed):
         # If the corrected model were right, this would be the best choice.
         centre = np.eye(len(controls))[0] * pool / (pool + len(problem.labelled))
-        solution = narrower(solve(problem, shrunk(problem.moments, centre), level), supervised)
+        solution = narrower(
+            solve(problem, shrunk(problem.moments, centre, NEAR_CENTRE), level), supervised
+        )
     return describe(
         problem, solution, supervised, level=level, controls=controls, n_pool=pool, shift=shift
     )

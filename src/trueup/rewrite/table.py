@@ -20,7 +20,8 @@ from trueup.rewrite.study import Design
 MAX_SLICES = 200
 # With this many pool rows to a label, the pool's own noise is negligible.
 _POOL_ROWS_PER_LABEL = 50
-_MIN_POOL_KEPT = 50_000
+_MIN_POOL_KEPT = 20_000
+_MAX_CELLS_KEPT = 100_000_000
 
 
 @dataclass(frozen=True)
@@ -156,7 +157,9 @@ def _sort_key(name: Any) -> tuple[float, str]:
 def _with_thinned_pool(table: Table) -> Table:
     design = table.design
     drawn = design.random | design.chosen | design.skipped
-    kept = thinned(drawn, max(_MIN_POOL_KEPT, _POOL_ROWS_PER_LABEL * int(design.random.sum())))
+    room = _MAX_CELLS_KEPT // (table.covariates.shape[1] + table.black_boxes[0][0].size)
+    wanted = _POOL_ROWS_PER_LABEL * int(design.random.sum())
+    kept = thinned(drawn, max(_MIN_POOL_KEPT, min(wanted, room)))
     if len(kept) == len(drawn):
         return table
     weights = np.where(drawn, 1.0, (~drawn).sum() / (~drawn[kept]).sum())

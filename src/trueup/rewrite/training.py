@@ -122,10 +122,11 @@ def _best_supervised(data: TrainingSet, start: Weights) -> Trial:
         trials.append(_trial(data, none, variance, starts))
         # A strong penalty kills hidden units, and no later fit could revive them.
         starts = starts if "inner" in start else trials[-1].heads
-        best = int(np.argmin([_scores(data, trial).sum() for trial in trials]))
-        if best <= len(trials) - 3 and variance >= 100:
+        risks = np.array([_scores(data, trial).sum() for trial in trials])
+        if risks.argmin() <= len(trials) - 3 and variance >= 100:
             break
-    return trials[best]
+    # Half a nat over all the labels is within chance, and a weak penalty errs more dearly.
+    return trials[int(np.argmax(risks <= risks.min() + 0.5 / len(data.rows)))]
 
 
 def _full_rewrite(data: TrainingSet, trial: Trial, rule: str) -> Floats:
@@ -146,8 +147,9 @@ def _full_rewrite(data: TrainingSet, trial: Trial, rule: str) -> Floats:
         ]
         own, controls = losses[np.arange(len(classes)), classes], np.vstack([losses, *in_pool])
         moments = class_moments(own, controls, labels, prior.mean, prior.covariance)
-        coefficients = shrunk(moments, np.zeros(len(prior.mean))).value.clip(0)
-        coefficients /= max(float(coefficients.sum()), 1.0)
+        coefficients = shrunk(moments, np.zeros(len(prior.mean))).value
+        coefficients += (coefficients.sum().clip(0, 1) - coefficients.sum()) / len(coefficients)
+        coefficients /= max(float(np.abs(coefficients).max()), 1.0)
     return coefficients
 
 
