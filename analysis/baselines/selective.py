@@ -36,11 +36,15 @@ def learn_then_test_cut(
 
 
 def mapie_cut(scores: np.ndarray, wrong: np.ndarray, max_error: float, level: float) -> float:
-    """MAPIE's control of precision, where a positive is "f0 is right"."""
+    """MAPIE's control of precision, where a positive is "f0 is right", in its strongest mode."""
     from mapie.risk_control import BinaryClassificationController
 
     controller = BinaryClassificationController(
-        lambda rows: np.column_stack([1 - rows, rows]), "precision", 1 - max_error, 1 - level
+        lambda rows: np.column_stack([1 - rows, rows]),
+        "precision",
+        1 - max_error,
+        1 - level,
+        fwer_method="fixed_sequence",
     )
     with warnings.catch_warnings(action="ignore"):  # it warns when no threshold is valid
         controller.calibrate(scores, (~wrong).astype(int))
@@ -81,7 +85,22 @@ def facility_location(points: np.ndarray, budget: int) -> np.ndarray:
 def numpy_bounds(
     pool: np.ndarray, anchors: np.ndarray, labels: np.ndarray, margins: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Margin bounds for a constant of 1, in float32 chunks and in place, ignoring rounding."""
+    """Margin bounds for a constant of 1, as the formula reads, in float32 chunks."""
+    order = np.argsort(labels)
+    anchors, margins = anchors[order], margins[order].astype(np.float32)
+    starts = np.unique(labels[order], return_index=True)[1]
+    squares, parts = (anchors**2).sum(axis=1), []
+    for start in range(0, len(pool), 2048):
+        chunk = pool[start : start + 2048]
+        block = (chunk**2).sum(axis=1)[:, None] + squares - 2 * (chunk @ anchors.T)
+        parts.append(np.maximum.reduceat(margins - np.sqrt(np.maximum(block, 0)), starts, axis=1))
+    return _with_upper(np.concatenate(parts))
+
+
+def in_place_numpy_bounds(
+    pool: np.ndarray, anchors: np.ndarray, labels: np.ndarray, margins: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """`numpy_bounds` tuned to allocate nothing but the matrix product."""
     order = np.argsort(labels)
     anchors, margins = anchors[order], margins[order].astype(np.float32)
     starts = np.unique(labels[order], return_index=True)[1]
@@ -95,6 +114,10 @@ def numpy_bounds(
         np.sqrt(np.maximum(block, 0, out=block), out=block)
         np.subtract(margins, block, out=block)
         lower[start : start + 2048] = np.maximum.reduceat(block, starts, axis=1)
+    return _with_upper(lower)
+
+
+def _with_upper(lower: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     top = np.sort(lower, axis=1)[:, -2:]
     return lower, -np.where(lower == top[:, 1:], top[:, :1], top[:, 1:])
 

@@ -41,6 +41,9 @@ def time_bounds() -> tuple[pd.DataFrame, str]:
         "trueup": ours,
         "chunked NumPy": partial(peers.numpy_bounds, pool, anchors, labels, margins),
         "faiss, nearest anchor only": partial(peers.faiss_nearest, pool, anchors),
+        "NumPy, tuned in place": partial(
+            peers.in_place_numpy_bounds, pool, anchors, labels, margins
+        ),
         "bare SGEMM": partial(peers.bare_product, pool, anchors),
         "trueup.certify": partial(trueup.certify, pool, anchors, labels),
     }
@@ -48,9 +51,10 @@ def time_bounds() -> tuple[pd.DataFrame, str]:
     speed = table.warm / table.warm["trueup"]
     gap = np.abs(np.subtract(ours(), methods["chunked NumPy"]())).max()
     return table, (
-        f"Bounds are {speed.iloc[1:3].min():.2f} times as fast as the faster peer and run at "
-        f"{speed['bare SGEMM']:.0%} of the speed of the bare product. They differ from NumPy's "
-        f"unrounded ones by at most {gap:.1e}."
+        f"Bounds are {speed.iloc[1:3].min():.2f} times as fast as the faster of chunked NumPy and "
+        f"faiss, and {speed['NumPy, tuned in place']:.2f} times as fast as tuned NumPy. They "
+        f"run at {speed['bare SGEMM']:.0%} of the speed of the bare product, and differ from "
+        f"NumPy's unrounded ones by at most {gap:.1e}."
     )
 
 

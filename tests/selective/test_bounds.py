@@ -47,6 +47,18 @@ def test_bounds_enclose_the_exact_ones_closely(seed, features, dtype, offset, sc
     assert max((exact_lower - lower).max(), (upper - exact_upper).max()) < tolerance
 
 
+@pytest.mark.parametrize("lipschitz", [0.7, np.linspace(0.5, 2, 7)])
+def test_many_anchors_in_classes_of_uneven_size(lipschitz):
+    rng = np.random.default_rng(0)
+    anchors, pool = rng.normal(size=(2, 301, 6)).astype(np.float32)
+    pool[:3] = anchors[:3]
+    labels = np.append(rng.choice(5, 300, p=[0.6, 0.2, 0.1, 0.08, 0.02]), 6)
+    case = (pool, anchors, labels, rng.uniform(0.1, 3, 301), lipschitz)
+    (lower, upper), exact = lipschitz_bounds(*case, chunk_size=200), oracle(*case, 7)
+    assert (lower <= exact[0]).all() and (upper >= exact[1]).all()
+    np.testing.assert_allclose((lower, upper), exact, atol=1e-3)
+
+
 def test_tight_clusters_far_apart_keep_their_digits():
     pool, anchors, labels, margins = problem(0)
     pool[::2] += 1e9

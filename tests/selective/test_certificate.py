@@ -186,6 +186,8 @@ def test_identical_anchors_with_different_labels_force_nothing():
     assert found.labels.tolist() == [None, None, "b"] and found.anchor.tolist() == [-1, -1, 2]
     assert found.conflicts.tolist() == [[0, 1]] and "identical" in repr(found)
     assert not certify([0.0, 9.0], anchors, labels, margins=0.1).forced.any()
+    parallel = certify([[0.0, 1.0]], [[1.0, 1.0], [3.0, 3.0]], [0, 1], metric="cosine")
+    assert parallel.conflicts.tolist() == [[0, 1]] and not parallel.forced.any()
 
 
 def test_a_negative_slack_is_refused():

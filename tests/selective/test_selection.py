@@ -72,6 +72,12 @@ def test_labels_go_where_the_black_box_is_in_doubt():
     assert (points[select_labels(points, 40), 0] > 0).mean() < 0.6
 
 
+def test_rows_without_f0_are_not_chosen():
+    points, member = clusters()
+    f0 = np.where(member < 6, 0.7, np.nan)
+    assert member[select_labels(points, 12, f0=f0)].max() < 6
+
+
 def test_a_table_with_categories_gaps_and_an_id_is_covered():
     kind = np.repeat(list("abcde"), [200, 50, 50, 50, 50])
     table = pd.DataFrame({"id": [f"k{n}" for n in range(400)], "kind": kind, "empty": np.nan})

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from scipy.spatial.distance import cdist
@@ -18,7 +19,7 @@ from trueup.selective.version_space import VersionSpace, rounding, version_space
 
 # Distances per chunk: 8 MB of float32 stays in the cache between the product and the maximum.
 _CHUNK_CELLS = 2**21
-# A row is done again if its distances may be too long by this share of the shortest.
+# A row is done again if one of its distances may be too long by this share.
 _TOLERANCE = {np.float32: 2e-3, np.float64: 1e-9}
 
 
@@ -30,15 +31,13 @@ class RowBounds:
     ----------
     lower, upper : (rows, classes)
     error : (rows,)
-        The most by which a distance from the row is too long.
-    nearest : (rows,)
-        The distance to the nearest anchor.
+        The most by which a distance from the row is too long. If it is not finite, the bounds
+        are meaningless.
     """
 
     lower: Floats
     upper: Floats
     error: Floats
-    nearest: Floats
 
 
 type _Stage = Callable[[Iterator[Floats], VersionSpace, int], Iterator[RowBounds]]
@@ -77,7 +76,7 @@ def lipschitz_bounds(
 
     def settle(rows: Ints, found: RowBounds) -> Bools:
         lower[rows], upper[rows] = found.lower, found.upper
-        return found.error <= _TOLERANCE[precision] * found.nearest
+        return np.ones(len(rows), dtype=bool)
 
     refine(points, space, settle, precision, chunk_size)
     return lower, upper
@@ -108,24 +107,23 @@ def refine(
     a row the same bits in any chunk.
     """
     size = _chunk_rows(chunk_size, len(space.anchors))
-    stages: list[_Stage] = [partial(_by_product, dtype=np.float64), _by_differences]
+    by_product = partial(_by_product, tolerance=_TOLERANCE[precision])
+    stages: list[_Stage] = [partial(by_product, dtype=np.float64), _by_differences]
     if precision == np.float32 and _fits_float32(space):
-        stages.insert(0, partial(_by_product, dtype=np.float32))
-    pending, checked = np.arange(len(pool)), False
+        stages.insert(0, partial(by_product, dtype=np.float32))
+    pending = np.arange(len(pool))
     with jax.enable_x64(True), np.errstate(invalid="ignore", over="ignore"):
         for stage in stages:
             if len(pending) == 0:
                 break
+            if stage is _by_differences:  # a row with a gap or an infinity gets this far
+                check_points(pool[pending], "pool", space.metric, positions=pending)
             settled = np.zeros(len(pending), dtype=bool)
             parts = list(row_chunks(len(pending), size))
             is_whole = len(pending) == len(pool)
             chunks = (pool[part if is_whole else pending[part]] for part in parts)
             for part, found in zip(parts, stage(chunks, space, size), strict=True):
-                finite = np.isfinite(found.error)
-                if not (checked or finite.all()):
-                    check_points(pool, "pool", space.metric)
-                    checked = True
-                settled[part] = settle(pending[part], found) & finite
+                settled[part] = settle(pending[part], found) & np.isfinite(found.error)
             pending = pending[~settled]
 
 
@@ -140,11 +138,11 @@ def padded_size(rows: int, at_most: int) -> int:
 
 
 def _by_product(
-    chunks: Iterator[Floats], space: VersionSpace, size: int, dtype: type
+    chunks: Iterator[Floats], space: VersionSpace, size: int, dtype: type, tolerance: float
 ) -> Iterator[RowBounds]:
     centre: Floats = np.median(space.anchors[:: 1 + len(space.anchors) // 32], axis=0).astype(dtype)
     anchors = padded((space.anchors - centre).astype(dtype), _anchor_rows(space))
-    constants = jax.device_put((centre, anchors, *_assumptions(space, dtype)))
+    constants = jax.device_put((centre, anchors, dtype(tolerance), *_assumptions(space, dtype)))
     shape, started = 0, []
     for chunk in chunks:
         if space.metric == "cosine" or chunk.itemsize > 4:
@@ -162,26 +160,40 @@ def _by_product(
 
 @partial(jax.jit, static_argnames="classes")
 def _product_kernel(
-    chunk: Array, centre: Array, anchors: Array, *assumptions: Array, classes: int
-) -> tuple[Array, ...]:
-    centred = (chunk - centre).astype(anchors.dtype)
-    distances, excess = kernels.distance_ceilings(centred, anchors)
-    labels, margins, lipschitz = assumptions
-    lower, upper = kernels.bounds_from_distances(distances, labels, margins, lipschitz, classes)
-    nearest = distances.min(axis=0)
-    return lower, upper, excess / nearest, nearest
+    chunk: Array,
+    centre: Array,
+    anchors: Array,
+    tolerance: Array,
+    blocks: Array,
+    labels: Array,
+    margins: Array,
+    lipschitz: Array,
+    classes: int,
+) -> tuple[Array, Array, Array]:
+    squares, excess = kernels.squared_ceilings(
+        (chunk - centre).astype(anchors.dtype), anchors, blocks
+    )
+    # A distance too short to trust makes its row's bound infinite. That flags the row without
+    # a second pass over the distances.
+    shortest = excess / tolerance
+    distances = [jnp.where(layer < shortest, -jnp.inf, jnp.sqrt(layer)) for layer in squares]
+    lower, upper = kernels.bounds_from_distances(
+        distances, blocks, labels, margins, lipschitz, classes
+    )
+    trusted = (lower < jnp.inf).all(axis=1)
+    return lower, upper, jnp.where(trusted, excess / jnp.sqrt(shortest), jnp.inf)
 
 
 def _by_differences(
     chunks: Iterator[Floats], space: VersionSpace, size: int
 ) -> Iterator[RowBounds]:
-    assumptions = _assumptions(space, np.float64)
+    blocks, *assumptions = _assumptions(space, np.float64)
     for chunk in chunks:
         distances = cdist(placed(chunk, space.metric), space.anchors)
         distances *= 1 + rounding(space.anchors)
-        block = padded(padded(distances, padded_size(len(chunk), size)).T, _anchor_rows(space))
-        lower, upper = _distance_kernel(block, *assumptions, classes=len(space.classes))
-        yield _fetched(len(chunk), (lower, upper, np.zeros(len(chunk)), distances.min(axis=1)))
+        layers = list(padded(distances, padded_size(len(chunk), size)).T[blocks])
+        lower, upper = _distance_kernel(layers, blocks, *assumptions, classes=len(space.classes))
+        yield _fetched(len(chunk), (lower, upper, np.zeros(len(chunk))))
 
 
 _distance_kernel = jax.jit(kernels.bounds_from_distances, static_argnames="classes")
@@ -196,9 +208,19 @@ def _anchor_rows(space: VersionSpace) -> int:
 
 
 def _assumptions(space: VersionSpace, dtype: type) -> tuple[np.ndarray, ...]:
-    rows = _anchor_rows(space)
-    margins: Floats = padded(space.margins, rows).astype(dtype)
-    return padded(space.codes, rows).astype(np.int32), margins, space.lipschitz.astype(dtype)
+    """Blocks, labels, margins and constants, in shapes that the labels do not affect."""
+    rows, classes = _anchor_rows(space), len(space.classes)
+    # Blocks save a pass over the distances, but take longer to compile.
+    depth = 8 if rows >= max(256, 8 * classes) else 1
+    members = (np.flatnonzero(space.codes == code) for code in np.unique(space.codes))
+    blocks = np.concatenate([padded(own, -(-len(own) // depth) * depth) for own in members])
+    blocks = padded(blocks.reshape(-1, depth), rows // depth + classes * (depth > 1))
+    return (
+        blocks.T.astype(np.int32, order="C"),
+        padded(space.codes, rows).astype(np.int32),
+        padded(space.margins, rows).astype(dtype),
+        space.lipschitz.astype(dtype),
+    )
 
 
 def _fits_float32(space: VersionSpace) -> bool:

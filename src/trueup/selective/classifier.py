@@ -124,6 +124,9 @@ class SelectiveClassifier(ClassifierMixin, BlackBoxEstimator):
         else:
             model = problem.fit(withheld)
             self.record_, guarantee = self._audit(problem, model, holdout, guarantee, rng)
+        if not guarantee.holds and (blank := guarantee.pending + guarantee.skipped):
+            reason = f"{guarantee.reason}. Fill in the audit's {blank:,} blank rows"
+            guarantee = replace(guarantee, reason=reason)
         # With nothing accepted there is no promise to keep, so every label may train.
         if model is None or (not guarantee.holds and data.labelled.sum() <= MAX_LABELS):
             withheld = np.zeros_like(withheld)
@@ -258,9 +261,7 @@ class SelectiveClassifier(ClassifierMixin, BlackBoxEstimator):
             f"{'wrong or skipped' if guarantee.skipped else 'wrong'}, which does not show an error "
             f"of at most {100 * self.max_error:g}% with {100 * self.confidence:g}% confidence"
         )
-        if guarantee.pending:
-            return f"{found}. Label the audit's other {guarantee.pending:,} rows"
-        if errors >= 0.9 * self.max_error * rows:
+        if guarantee.pending or guarantee.skipped or errors >= 0.9 * self.max_error * rows:
             return found
         sizes = np.unique(np.geomspace(rows + 1, 1e7, 1000).astype(int))
         ceilings = tests.error_ceiling(sizes * errors / rows, sizes, self._final_level(problem))

@@ -43,7 +43,8 @@ def similarity_graph(points: Floats, radius: float) -> csr_array:
         block = left[rows] @ right
         block[np.arange(len(block)), np.arange(rows.start, rows.stop)] = 1 + tolerance
         inside = np.flatnonzero(block > 0)
-        values.append(block.ravel()[inside].astype(np.float32))
+        # Rounding can push copies of a distant outlier far above one.
+        values.append(np.minimum(block.ravel()[inside], 1 + tolerance).astype(np.float32))
         columns.append((inside % len(points)).astype(np.int32))
         counts.append(np.diff(np.searchsorted(inside, np.arange(len(block) + 1) * len(points))))
     starts = np.cumsum(np.concatenate(counts), dtype=np.int32)

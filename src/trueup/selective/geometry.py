@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from trueup.arrays import Floats, row_chunks
+from trueup.arrays import Floats, Ints, row_chunks
 from trueup.errors import InputError
 
 type Metric = Literal["euclidean", "cosine"]
@@ -30,19 +30,20 @@ def as_points(values: Any, name: str) -> Floats:
     return points
 
 
-def check_points(points: Floats, name: str, metric: Metric) -> None:
-    """Refuse rows that have no place in the geometry."""
+def check_points(points: Floats, name: str, metric: Metric, positions: Ints | None = None) -> None:
+    """Refuse rows that have no place in the geometry. ``positions`` numbers them for the user."""
     check_metric(metric)
+    positions = np.arange(len(points)) if positions is None else positions
     for rows in row_chunks(len(points), 8192):
         size = np.abs(points[rows]).max(axis=1).astype(np.float64)
         if not (size < _LARGEST).all():
             raise InputError(
-                f"Row {rows.start + np.argmin(size < _LARGEST)} of {name} holds a missing, "
+                f"Row {positions[rows][np.argmin(size < _LARGEST)]} of {name} holds a missing, "
                 "infinite or enormous value. Fill it in or leave the row out."
             )
         if metric == "cosine" and size.min() < 1 / _LARGEST:
             raise InputError(
-                f"Row {rows.start + size.argmin()} of {name} is zero, so it has no direction. "
+                f"Row {positions[rows][size.argmin()]} of {name} is zero, so it has no direction. "
                 "Leave it out or use metric='euclidean'."
             )
 

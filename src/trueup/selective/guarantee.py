@@ -59,7 +59,7 @@ class Guarantee(Result):
         if not self.holds:
             return f"nothing is accepted: {self.reason}"
         return (
-            f"{self.accepted_share:.0%} of rows are accepted; with {100 * self.confidence:g}% "
+            f"{self.accepted_share:.1%} of rows are accepted; with {100 * self.confidence:g}% "
             f"confidence at most {100 * self.max_error:g}% of them are wrong (the audit found "
             f"{self.audit_errors:,} {'wrong or skipped' if self.skipped else 'wrong'} among "
             f"{self.audit_accepted:,} such rows)"

@@ -1,4 +1,11 @@
-"""Margin bounds and the forcing rule as pure JAX functions, safe under ``jit`` and ``vmap``."""
+"""Margin bounds and the forcing rule as pure JAX functions, safe under ``jit`` and ``vmap``.
+
+Anchors are taken in blocks of one class each: ``blocks[k, b]`` is the k-th anchor of block b.
+Distances are a list with one (blocks, rows) array for each k. XLA fuses the maximum over that
+list with the square roots, so the matrix product is read only once.
+"""
+
+from functools import reduce
 
 import jax
 import jax.numpy as jnp
@@ -6,20 +13,21 @@ from jax import Array
 from jax.typing import ArrayLike
 
 
-def distance_ceilings(pool: Array, anchors: Array) -> tuple[Array, Array]:
-    """Distances by one matrix product, rounded up so that none is below the true distance.
+def squared_ceilings(pool: Array, anchors: Array, blocks: Array) -> tuple[list[Array], Array]:
+    """Squared distances by one matrix product, rounded up so that none is below the truth.
 
     Parameters
     ----------
     pool : (rows, features)
     anchors : (anchors, features)
         Centre both on the anchors first: the rounding error grows with the rows' lengths.
+    blocks : (depth, blocks)
 
     Returns
     -------
-    ceilings : (anchors, rows)
+    ceilings : depth × (blocks, rows)
     excess : (rows,)
-        The most by which a row's squared ceilings exceed its true squared distances.
+        The most by which a row's ceilings exceed its true squared distances.
     """
     precision = jnp.finfo(pool.dtype)
     # |u|² + |z|² - 2 u·z is off by at most this share of |u|² + |z|², in any order of summation.
@@ -29,30 +37,40 @@ def distance_ceilings(pool: Array, anchors: Array) -> tuple[Array, Array]:
     pool_squares = jnp.sum(pool * pool, axis=1)
     anchor_squares = jnp.sum(anchors * anchors, axis=1)
     products = jnp.matmul(anchors, -2 * pool.T, precision="highest")
-    padded = ((1 + share) * anchor_squares + underflow)[:, None] + (1 + share) * pool_squares
-    excess = 2 * (share * (pool_squares + anchor_squares.max()) + underflow)
-    return jnp.sqrt(padded + products), excess
+    by_anchor, by_row = (1 + share) * anchor_squares + underflow, (1 + share) * pool_squares
+    ceilings = [
+        products.at[layer].get(mode="promise_in_bounds") + by_anchor[layer, None] + by_row
+        for layer in blocks
+    ]
+    return ceilings, 2 * (share * (pool_squares + anchor_squares.max()) + underflow)
 
 
 def bounds_from_distances(
-    distances: Array, labels: Array, margins: Array, lipschitz: Array, classes: int
+    distances: list[Array],
+    blocks: Array,
+    labels: Array,
+    margins: Array,
+    lipschitz: Array,
+    classes: int,
 ) -> tuple[Array, Array]:
     """Lower and upper margin bounds, each (rows, classes), rounded outwards.
 
     Parameters
     ----------
-    distances : (anchors, rows)
+    distances : depth × (blocks, rows)
         No smaller than the true distances.
+    blocks : (depth, blocks)
     labels, margins : (anchors,)
     lipschitz : () or (classes,)
     """
-    rounding = 4 * float(jnp.finfo(distances.dtype).eps)
-    heights = (margins - rounding * jnp.abs(margins))[:, None]
+    rounding = 4 * float(jnp.finfo(margins.dtype).eps)
+    heights = (margins - rounding * jnp.abs(margins))[blocks, None]
     slopes = lipschitz * (1 + rounding)
 
     def reach(slope: Array) -> Array:
         """max of m_i - slope · |u - z_i| over the anchors of each class: (classes, rows)."""
-        return jax.ops.segment_max(heights - slope * distances, labels, classes)
+        cones = (height - slope * layer for height, layer in zip(heights, distances, strict=True))
+        return jax.ops.segment_max(reduce(jnp.maximum, cones), labels[blocks[0]], classes)
 
     if slopes.ndim == 0:
         lower = reach(slopes).T
@@ -84,9 +102,11 @@ def margin_bounds(
         rows, points = (x / jnp.linalg.norm(x, axis=1, keepdims=True) for x in (rows, points))
         blur = (points.shape[1] + 8) * float(jnp.finfo(dtype).eps)
     centre = points.mean(axis=0)
-    distances, _ = distance_ceilings(rows - centre, points - centre)
+    blocks = jnp.arange(len(points))[None]
+    (squares,), _ = squared_ceilings(rows - centre, points - centre, blocks)
     return bounds_from_distances(
-        distances + blur,
+        [jnp.sqrt(squares) + blur],
+        blocks,
         jnp.asarray(labels),
         jnp.broadcast_to(jnp.asarray(margins, dtype), points.shape[:1]),
         jnp.asarray(lipschitz, dtype),

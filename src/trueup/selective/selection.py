@@ -67,8 +67,8 @@ def select_labels(
     """
     if method not in _OVERLAP:
         raise InputError(f"method must be 'kernel' or 'ball', not {method!r}.")
-    if radius is not None and not 0 < radius < np.inf:
-        raise InputError(f"radius must be positive, not {radius!r}.")
+    if radius is not None and not 1e-100 < radius < 1e100:
+        raise InputError(f"radius must be a positive distance, not {radius!r}.")
     source = X if isinstance(X, Features) else as_frame(X, f0)
     frame = pd.DataFrame(index=range(len(source))) if isinstance(source, Features) else source
     known = _labelled_mask(labelled, frame)
@@ -82,6 +82,13 @@ def select_labels(
     share = _OVERLAP[method] / (budget + known.sum())
     rows = rng.permutation(np.flatnonzero(~known))[: max(_MAX_ROWS, 2 * budget)]
     rows = rows if radius else rows[: _sample_size(share, budget)]
+    if f0 is not None:
+        probabilities = _probabilities(f0, frame, rows)
+        # A label on a row without f0 teaches the correction nothing.
+        has_f0 = ~np.isnan(probabilities[:, 0])
+        if has_f0.sum() >= budget:
+            rows, probabilities = rows[has_f0], probabilities[has_f0]
+        probabilities = np.nan_to_num(probabilities, nan=1 / probabilities.shape[1])
     anchors = rng.permutation(np.flatnonzero(known))[:_MAX_ROWS]
     used = np.append(rows, anchors)
     features = _encoded(source, used)
@@ -96,7 +103,7 @@ def select_labels(
     graph = cover.similarity_graph(points, radius)
     weights: Floats = np.ones(len(rows))
     if f0 is not None:
-        weights = _doubt(features[: len(rows)], _probabilities(f0, frame, rows))
+        weights = _doubt(features[: len(rows)], probabilities[: len(rows)])
     picks: Ints = np.empty(0, dtype=np.int64)
     if method == "ball":
         covered = cover.existing_cover(points, anchor_points, radius) > 0
@@ -210,17 +217,16 @@ def _doubt(features: Features, f0: Floats) -> Floats:
 
 
 def _probabilities(f0: Any, frame: pd.DataFrame, rows: Ints) -> Floats:
-    """f0 at ``rows`` as (rows, classes); uniform where it gave nothing."""
+    """f0 at ``rows`` as (rows, classes); NaN where it gave nothing."""
     table = pd.DataFrame(aligned(f0, frame, "f0")).iloc[rows]
     table = table.set_axis(range(table.shape[1]), axis=1)
     encoder = ClassEncoder(
         np.arange(max(table.shape[1], 2)), MATRIX if table.shape[1] > 1 else SCORE
     )
     try:
-        probabilities = encoder.probabilities(BlackBoxOutput(table), table)
+        return encoder.probabilities(BlackBoxOutput(table), table)
     except InputError as error:
         raise InputError(
             "select_labels takes a classifier's probabilities as f0. Apply softmax to logits, "
             "and put any other prediction among the columns of X."
         ) from error
-    return np.nan_to_num(probabilities, nan=1 / probabilities.shape[1])

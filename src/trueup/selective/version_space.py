@@ -45,9 +45,11 @@ class VersionSpace:
         """(pairs, 2) anchors that no head can satisfy together; each names its worst rival."""
         slopes = self.slopes
         rivals, distances = _worst_rivals(self.anchors, self.codes, self.margins, slopes)
-        room = np.minimum(slopes, slopes[rivals]) * distances * (1 + rounding(self.anchors))
+        with np.errstate(invalid="ignore"):  # a constant head has no slope and no rivals
+            room = np.minimum(slopes, slopes[rivals]) * distances * (1 + rounding(self.anchors))
         needed = self.margins + self.margins[rivals]
-        clash = np.flatnonzero((needed > room) | ((distances == 0) & (needed >= 0)))
+        identical = distances <= (rounding(self.anchors) if self.metric == "cosine" else 0)
+        clash = np.flatnonzero((needed > room) | (identical & (needed >= 0)))
         return np.unique(np.sort(np.column_stack([clash, rivals[clash]]), axis=1), axis=0)
 
 
