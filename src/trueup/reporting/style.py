@@ -1,0 +1,31 @@
+"""One look for every figure, whatever the user's own matplotlib settings are."""
+
+from contextlib import AbstractContextManager
+
+import matplotlib.style
+from cycler import cycler
+
+CORRECTED, BLACK_BOX, QUIET, WARNING = "#1f6fb2", "#c8741c", "#77808a", "#b3261e"
+SIZE = (4.6, 3.1)
+
+_SETTINGS = {
+    "axes.prop_cycle": cycler(color=[CORRECTED, BLACK_BOX, "#2e8b62", "#8459a8", QUIET]),
+    "axes.spines.right": False,
+    "axes.spines.top": False,
+    "axes.titlelocation": "left",
+    "axes.titlesize": "medium",
+    "figure.constrained_layout.use": True,
+    "figure.figsize": SIZE,
+    "font.size": 10,
+    "legend.frameon": False,
+    # The browser draws the text, so names in any script appear.
+    "svg.fonttype": "none",
+    "svg.hashsalt": "trueup",
+    # A column named "$ per unit $" is text, not mathematics.
+    "text.parse_math": False,
+}
+
+
+def figure_style() -> AbstractContextManager[None]:
+    """Make and save figures inside this; the user's settings are back afterwards."""
+    return matplotlib.style.context(["default", _SETTINGS])
