@@ -32,6 +32,8 @@ class PriorSource:
     confusion : (draws, K, K)
         Posterior draws of P(f0 favours j | class i).
     diverging : (chains, draws per chain)
+    confusion_strength, sampling
+        The settings of `estimate_class_prior`.
     """
 
     labels: Ints
@@ -39,6 +41,8 @@ class PriorSource:
     concentration: Floats
     confusion: Floats
     diverging: np.ndarray
+    confusion_strength: float
+    sampling: str
 
 
 @storable

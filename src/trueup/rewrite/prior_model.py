@@ -68,7 +68,10 @@ def estimate_class_prior(
     flat = np.ones(count)
     counts = np.bincount(data.labels[labelled], minlength=count) * (sampling == "random")
     draws, diverging = _posterior(flat + counts, confusion, pool.astype(float), random_state)
-    source = PriorSource(data.labels, predicted, flat, draws["confusion"][..., :count], diverging)
+    rates = draws["confusion"][..., :count]
+    source = PriorSource(
+        data.labels, predicted, flat, rates, diverging, confusion_strength, sampling
+    )
     prior = ClassPrior.from_draws(draws["share"])
     return replace(prior, classes=tuple(data.classes.tolist()), source=source)
 
