@@ -14,3 +14,15 @@ from .selective.classifier import SelectiveClassifier as SelectiveClassifier
 from .rewrite.evaluation import evaluate as evaluate
 from .rewrite.evaluation import evaluate_all as evaluate_all
 from .rewrite.classifier import RewriteClassifier as RewriteClassifier
+from .errors import ModelFileError as ModelFileError
+from .errors import NumericalError as NumericalError
+from .errors import TrueupError as TrueupError
+from .reporting.findings import Run as Run
+from .reporting.page import report as report
+from .reporting.summary import summary as summary
+from .residual.gate import Gate as Gate
+from .workflow.demos import demo as demo
+from .workflow.prediction import load as load
+from .workflow.prediction import predict as predict
+from .workflow.running import run as run
+from .workflow.selecting import select as select

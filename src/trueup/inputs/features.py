@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -19,7 +20,9 @@ MAX_COLUMNS = 10_000
 NUMBER, DATE, CATEGORY, VECTOR = "number", "date", "category", "embedding"
 
 _EMBEDDING_WIDTH = 64
-_ID_NAME = re.compile(r"(?i:(.*[ _.-])?(id|uid|uuid)|index|idx|row|unnamed.*|)|.*[a-z](Id|ID)")
+_ID_NAME = re.compile(
+    r"(?i:(.*[ _.-])?(id|uid|uuid)|index|idx|row|unnamed.*|__index.*|)|.*[a-z](Id|ID)"
+)
 _YEAR = 365.2425
 
 
@@ -91,11 +94,7 @@ class FeatureEncoder:
         exclude: Mapping[Any, str] | None = None,
     ) -> Self:
         """Learn the encoding. ``exclude`` maps columns that are no covariates to the reason."""
-        if frame.shape[1] > MAX_COLUMNS:
-            raise InputError(
-                f"X has {frame.shape[1]:,} columns and the limit is {MAX_COLUMNS:,}. "
-                "Drop some, or reduce them with PCA."
-            )
+        check_width(frame.shape[1])
         categorical = {find_column(name, frame.columns) for name in categorical}
         exclude = exclude or {}
         # Columns of floats without gaps need no closer look, which keeps embeddings quick.
@@ -143,7 +142,7 @@ class FeatureEncoder:
     def with_role(self, *roles: str | None) -> list[Column]:
         return [column for column in self.columns if column.role in roles]
 
-    @property
+    @cached_property
     def roles(self) -> dict[Any, str]:
         """Each column's role in words, with the reason for those left out."""
         return {column.name: column.describe() for column in self.columns}
@@ -179,6 +178,14 @@ class FeatureEncoder:
                     f"Column {column.name!r} is empty in every new row, but the model was fitted "
                     "with it. Fill it in, or fit again without that column."
                 )
+
+
+def check_width(columns: int) -> None:
+    if columns > MAX_COLUMNS:
+        raise InputError(
+            f"There are {columns:,} columns and the limit is {MAX_COLUMNS:,}. "
+            "Drop some, or reduce them with PCA."
+        )
 
 
 def location_and_scale(numbers: Floats) -> tuple[Floats, Floats]:
@@ -220,7 +227,7 @@ def _numbers(frame: pd.DataFrame, columns: tuple[Column, ...]) -> tuple[Floats, 
 
 
 def _stack(column: pd.Series, width: int) -> Floats:
-    wrong = np.array([np.shape(cell) != (width,) for cell in column], dtype=bool)
+    wrong = np.array([np.shape(cell) != (width,) for cell in column.to_numpy()], dtype=bool)
     if wrong.any():
         raise InputError(
             f"Column {column.name!r} must hold {width} numbers in every row, but row "

@@ -1,0 +1,130 @@
+"""The command line: a thin shell over the public functions, which it imports on use."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import trueup
+from trueup.errors import TrueupError
+
+app = typer.Typer(
+    help="Correct, measure and certify a predictor you cannot change, from a few labels.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+)
+
+
+def _column(text: str) -> object:
+    return typer.Option(help=text, metavar="COLUMN", show_default=False)
+
+
+Table = Annotated[Path, typer.Argument(help="A CSV, TSV, Parquet or xlsx file.")]
+Target = Annotated[str | None, _column("The labels; empty in unlabelled rows.")]
+BlackBox = Annotated[
+    list[str] | None,
+    _column("The black box's predictions. For class probabilities, a,b,c or a pattern: 'p_*'."),
+]
+Sheets = Annotated[
+    list[Path] | None, typer.Option(help="A filled-in sheet; repeat for each round.")
+]
+Categorical = Annotated[list[str] | None, _column("Numbers that are category codes.")]
+Dropped = Annotated[list[str] | None, _column("Columns to ignore.")]
+Embeddings = Annotated[Path | None, typer.Option(help="A .npy array with one row per table row.")]
+Logits = Annotated[bool, typer.Option("--logits", help="f0 holds logits or log-probabilities.")]
+Level = Annotated[float, typer.Option(help="The coverage of intervals.")]
+Seed = Annotated[int, typer.Option(min=0, help="Seeds every random choice.")]
+
+_KEYWORD = re.compile(r"(?<= )(classes|embeddings|f0|labels|logits|out|target)=(True)?(?=[ ,.]|$)")
+
+
+@contextmanager
+def _plain_errors() -> Iterator[None]:
+    try:
+        yield
+    except (TrueupError, OSError) as error:
+        typer.echo(f"Error: {_KEYWORD.sub(r'--\1', str(error))}", err=True)
+        raise typer.Exit(1) from error
+
+
+@app.command()
+def run(
+    table: Table,
+    target: Target = None,
+    f0: BlackBox = None,
+    out: Annotated[Path, typer.Option(help="The folder for the results.")] = Path("trueup-out"),
+    task: Annotated[str | None, typer.Option(help="regression or classification.")] = None,
+    labels: Sheets = None,
+    id: Annotated[str | None, _column("Names each row.")] = None,
+    groups: Annotated[str | None, _column("Rows of one group are not independent.")] = None,
+    time: Annotated[str | None, _column("When each row was observed; else a sole date.")] = None,
+    chosen: Annotated[str | None, _column("True for labels not drawn at random.")] = None,
+    categorical: Categorical = None,
+    drop: Dropped = None,
+    embeddings: Embeddings = None,
+    classes: Annotated[str | None, typer.Option(help="The class of each f0 column: a,b,c.")] = None,
+    logits: Logits = False,
+    threshold: Annotated[float, typer.Option(help="The gate opens above this.")] = 0.75,
+    level: Level = 0.9,
+    max_error: Annotated[float, typer.Option(help="Among accepted rows.")] = 0.1,
+    confidence: Annotated[float, typer.Option(help="That --max-error holds.")] = 0.9,
+    seed: Seed = 0,
+) -> None:
+    """Correct a black box, and write predictions.csv, summary.json, model and report.html."""
+    arguments = locals() | {"classes": classes and classes.split(",")}
+    with _plain_errors():
+        result = trueup.run(**arguments, verbose=True)
+    typer.echo(f"{result.headline()}\n\nReport: {out / 'report.html'}")
+
+
+@app.command()
+def predict(
+    model: Annotated[Path, typer.Argument(help="The model that run saved.")],
+    table: Table,
+    out: Annotated[Path, typer.Option(help="The file to write: .csv, .tsv, .parquet or .xlsx.")],
+    f0: BlackBox = None,
+    embeddings: Embeddings = None,
+    level: Level = 0.9,
+) -> None:
+    """Apply a saved model to new rows."""
+    arguments = dict(locals())
+    with _plain_errors():
+        trueup.predict(**arguments, verbose=True)
+    typer.echo(f"Wrote {out}")
+
+
+@app.command()
+def select(
+    table: Table,
+    budget: Annotated[int, typer.Option(help="How many rows you can label.")],
+    out: Annotated[Path, typer.Option(help="The sheet: .csv or .xlsx.")] = Path("to_label.csv"),
+    target: Target = None,
+    f0: BlackBox = None,
+    labels: Sheets = None,
+    categorical: Categorical = None,
+    drop: Dropped = None,
+    embeddings: Embeddings = None,
+    logits: Logits = False,
+    seed: Seed = 0,
+) -> None:
+    """Write a sheet of rows to label: half chosen, half a random audit."""
+    arguments = dict(locals())
+    with _plain_errors():
+        trueup.select(**arguments)
+    typer.echo(
+        f"Wrote {out}. Fill in trueup_label from the top, without skipping audit rows, "
+        f"then pass it to run with --labels."
+    )
+
+
+@app.command()
+def demo(
+    out: Annotated[Path, typer.Option(help="The folder for the results.")] = Path("trueup-demo"),
+) -> None:
+    """Run the whole job on two public data sets."""
+    with _plain_errors():
+        trueup.demo(out, verbose=True)

@@ -1,0 +1,193 @@
+"""The corrected model against f0, on labels that the correction did not see."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import clone
+
+from trueup.arrays import Floats, Ints
+from trueup.inputs import cells
+from trueup.inputs.black_box import call_black_box
+from trueup.inputs.problem import Problem
+from trueup.inputs.units import Units, find_units
+from trueup.residual.gate import MIN_UNITS
+from trueup.residual.regressor import ResidualRegressor
+from trueup.results import Result
+from trueup.rewrite.metrics import SMALLEST_PROBABILITY
+from trueup.selective.classifier import SelectiveClassifier
+
+_FOLDS = 5
+_ENOUGH_HELD_OUT = 1000
+_POOL_SAMPLE = 2000
+_FEWEST_ROWS = 10
+
+
+@dataclass(frozen=True)
+class Score:
+    """One loss before and after, with an interval for the change (after less before)."""
+
+    metric: str
+    f0: float
+    corrected: float
+    change_interval: tuple[float, float]
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison(Result):
+    """Held-out predictions for the random labels, and their scores.
+
+    Attributes
+    ----------
+    method
+        How the labels were held out, in words.
+    rows, labels : (n,)
+        Positions in the table, and the labels there (class numbers, for classification).
+    f0, corrected : (n,) or (n, classes)
+    coverage
+        For regression, the share of those labels inside their intervals.
+    """
+
+    method: str
+    level: float
+    rows: Ints
+    labels: Any
+    f0: Floats
+    corrected: Floats
+    scores: tuple[Score, ...]
+    coverage: float | None = None
+
+    def headline(self) -> str:
+        score = self.scores[0]
+        return (
+            f"{score.metric} {score.f0:.3g} for f0, {score.corrected:.3g} corrected ({self.method})"
+        )
+
+    def to_frame(self) -> pd.DataFrame:
+        return pd.DataFrame(
+            [(s.metric, s.f0, s.corrected, *s.change_interval) for s in self.scores],
+            columns=["metric", "f0", "corrected", "change_lower", "change_upper"],
+        )
+
+    def by_class(self, classes: np.ndarray) -> pd.DataFrame:
+        """Each class's labels, with its recall and precision before and after."""
+        count = len(classes)
+        columns = {"class": classes, "labels": np.bincount(self.labels, minlength=count)}
+        for name, probabilities in (("f0", self.f0), ("corrected", self.corrected)):
+            verdicts = probabilities.argmax(axis=1)
+            right = np.bincount(self.labels[verdicts == self.labels], minlength=count)
+            for metric, among in (("recall", self.labels), ("precision", verdicts)):
+                total = np.bincount(among, minlength=count)
+                columns[f"{metric}_{name}"] = right / np.where(total > 0, total, np.nan)
+        return pd.DataFrame(columns)
+
+
+def compare_regression(
+    problem: Problem, model: ResidualRegressor, level: float, seed: int
+) -> Comparison | None:
+    """Refit everything, the gate included, without each fold. None if the labels are too few."""
+    y, f0 = cells.as_numbers(problem.y), cells.as_numbers(problem.X[problem.f0])
+    units = _units(problem, y, f0, np.isfinite(y + f0))
+    rng = np.random.default_rng(seed)
+    folds, method = _folds(units, rng)
+    scored = ~problem.chosen[units.rows] & ~np.isin(units.rows, model.wild_rows_)
+    pool = rng.permutation(np.flatnonzero(np.isnan(y)))[:_POOL_SAMPLE]
+    held_out = np.full((len(folds), 3), np.nan)
+    for fold in range(folds.max(), -1, -1):
+        test = scored & (folds == fold)
+        train = folds != fold if units.times is None else (folds >= 0) & (folds < fold)
+        if units.times is not None and units.groups is not None:
+            method = "forward in time, within the same groups"
+        if not (test.any() and train.any()):
+            continue
+        rows = np.r_[units.rows[train], pool]
+        structure = problem.structure | {"chosen": problem.chosen[rows]}
+        refit = clone(model).fit(problem.X.iloc[rows], y[rows], **structure)
+        # Predicting the training rows too keeps a fold's chance gaps from looking like lost columns.
+        new = problem.X.iloc[np.r_[units.rows[test], units.rows[train][:200]]]
+        predicted = np.column_stack([refit.predict(new), refit.predict_interval(new, level=level)])
+        held_out[test] = predicted[: test.sum()]
+        if np.isfinite(held_out[:, 0]).sum() >= _ENOUGH_HELD_OUT:
+            break
+    done = np.isfinite(held_out[:, 0])
+    if done.sum() < _FEWEST_ROWS:
+        return None
+    rows, (corrected, low, high) = units.rows[done], held_out[done].T
+    errors = np.stack([f0[rows], corrected]) - y[rows]
+    blocks = units.partitions((y - f0)[units.rows])[0][done]
+    scores = (
+        _score("RMSE", errors**2, blocks, level, seed, np.sqrt),
+        _score("mean absolute error", np.abs(errors), blocks, level, seed),
+    )
+    coverage = float(np.mean((low <= y[rows]) & (y[rows] <= high)))
+    return Comparison(method, level, rows, y[rows], f0[rows], corrected, scores, coverage)
+
+
+def compare_classification(
+    problem: Problem, model: SelectiveClassifier, probabilities: Floats, level: float, seed: int
+) -> Comparison | None:
+    """Score audit rows as predicted, and training rows by their out-of-fold predictions."""
+    classifier = model.classifier_
+    labels = classifier.class_encoder_.codes(problem.y)
+    output = call_black_box(problem.f0, None, problem.X, problem.X, probabilities=True)
+    f0 = classifier.class_encoder_.probabilities(output, problem.X)
+    corrected, trained = probabilities.copy(), model.trained_
+    out_of_fold = classifier.out_of_fold_proba_
+    out_of_fold = out_of_fold[~np.isnan(out_of_fold[:, 0])]
+    corrected[trained] = f0[trained] + classifier.gate_.weight * (out_of_fold - f0[trained])
+    random = (labels >= 0) & ~np.isnan(f0[:, 0]) & ~problem.chosen
+    if random.sum() < _FEWEST_ROWS:
+        return None
+    units = _units(problem, labels, f0, random)
+    rows, blocks = units.rows, units.partitions()[0]
+    both, labels = np.stack([f0[rows], corrected[rows]]), labels[rows]
+    given = both[:, np.arange(len(rows)), labels]
+    losses = {
+        "error rate": 1.0 * (both.argmax(axis=2) != labels),
+        "log loss": -np.log(np.maximum(given, SMALLEST_PROBABILITY)),
+        "Brier score": (both**2).sum(axis=2) - 2 * given + 1,
+    }
+    scores = tuple(_score(name, loss, blocks, level, seed) for name, loss in losses.items())
+    method = "cross-validation" if units.times is None else "forward in time"
+    if not trained[rows].all():
+        method = f"the audit's labels and {method}" if trained[rows].any() else "the audit's labels"
+    return Comparison(method, level, rows, labels, both[0], both[1], scores)
+
+
+def _units(problem: Problem, y: Any, f0: Floats, among: Any) -> Units:
+    groups, time = problem.structure["groups"], problem.structure["time"]
+    return find_units(problem.X, among, y, f0, groups, time)
+
+
+def _folds(units: Units, rng: np.random.Generator) -> tuple[Ints, str]:
+    """Each label's fold, or -1 if it has no time to be placed by; and the method in words."""
+    if units.times is not None:
+        order = pd.Series(units.times).rank(method="min", pct=True).to_numpy()
+        folds = np.where(np.isnan(order), -1, np.ceil(order * _FOLDS) - 1).astype(int)
+        return folds, "forward in time"
+    numbers = units.partitions()[0]
+    method = "cross-validation" if units.groups is None else "cross-validation over whole groups"
+    return rng.permutation(numbers.max() + 1)[numbers] % _FOLDS, method
+
+
+def _score(
+    metric: str,
+    losses: Floats,
+    blocks: Ints,
+    level: float,
+    seed: int,
+    link: Callable[[Any], Any] = np.asarray,
+) -> Score:
+    """``losses`` is (2, n), f0's first. The interval is a bootstrap over independent blocks."""
+    blocks = np.unique(blocks, return_inverse=True)[1]
+    totals = np.stack([np.bincount(blocks, part) for part in (*losses, None)], axis=1)
+    low = high = np.nan
+    if len(totals) >= MIN_UNITS:
+        draws = np.random.default_rng(seed).integers(len(totals), size=(1000, len(totals)))
+        before, after, count = (column[draws].sum(axis=1) for column in totals.T)
+        changes = link(after / count) - link(before / count)
+        low, high = np.quantile(changes, [(1 - level) / 2, (1 + level) / 2])
+    before, after = link(losses.mean(axis=1))
+    return Score(metric, float(before), float(after), (float(low), float(high)))

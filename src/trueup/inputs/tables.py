@@ -1,0 +1,220 @@
+"""Reading CSV, TSV, Parquet and spreadsheet files as people save them."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from charset_normalizer import from_bytes
+from python_calamine import CalamineError
+
+from trueup.errors import InputError
+from trueup.inputs import cells
+from trueup.inputs.features import check_width
+
+SPREADSHEETS = (".xlsx", ".xlsm", ".xls", ".ods")
+PARQUET = (".parquet", ".pq")
+# The starts of a cell that make a spreadsheet run it as a formula.
+FORMULA_START = r"[=+\-@\t\r]"
+
+_PEEK = 200
+_LOSES_DIGITS = r"[+-]?(?:0\d+|\d{16,})"
+
+
+def is_parquet(path: Path) -> bool:
+    return path.is_dir() or path.suffix.lower() in PARQUET
+
+
+def read_table(source: Any) -> pd.DataFrame:
+    """A file, or a folder of Parquet files, as a DataFrame; a DataFrame is returned as it is.
+
+    Numbers and true/false are parsed. Other cells, dates included, stay as they were written.
+    Rows of text files and spreadsheets are numbered as a spreadsheet would show them.
+    """
+    if isinstance(source, pd.DataFrame):
+        return source
+    path = Path(source)
+    with _reading(path):
+        if is_parquet(path):
+            return _from_arrow(_parquet_dataset(path).to_table())
+        grid = _sheet_grid(path) if path.suffix.lower() in SPREADSHEETS else _text_grid(path)
+    return _typed(_under_header(grid, path))
+
+
+def _parquet_dataset(path: Path) -> Any:
+    import pyarrow.dataset
+
+    dataset = pyarrow.dataset.dataset(path, format="parquet", partitioning="hive")
+    if not dataset.count_rows():
+        raise InputError(f"{path} holds no rows of Parquet data.")
+    check_width(len(dataset.schema))
+    return dataset
+
+
+def parquet_chunks(path: Path, size: int) -> tuple[int, Iterator[pd.DataFrame]]:
+    """The number of rows, and the rows in order, about ``size`` at a time."""
+    with _reading(path):
+        dataset = _parquet_dataset(path)
+        rows = dataset.count_rows()
+
+    def chunks() -> Iterator[pd.DataFrame]:
+        start = 0
+        with _reading(path):
+            for batch in dataset.to_batches(
+                batch_size=size, batch_readahead=1, fragment_readahead=1
+            ):
+                yield _from_arrow(batch).set_axis(pd.RangeIndex(start, start + len(batch)))
+                start += len(batch)
+
+    return rows, chunks()
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    if not path.exists():
+        raise InputError(f"There is no file at {path}.")
+    try:
+        yield
+    except (pa.ArrowException, CalamineError, csv.Error, pd.errors.ParserError) as error:
+        raise InputError(f"{path} cannot be read as a table: {str(error).strip()}") from error
+
+
+def _from_arrow(rows: Any) -> pd.DataFrame:
+    # Without the nullable type, one gap would round a column of long IDs to floats.
+    return rows.to_pandas(ignore_metadata=True, types_mapper={pa.int64(): pd.Int64Dtype()}.get)
+
+
+def _text_grid(path: Path) -> pd.DataFrame:
+    """Every cell as text, from the header on."""
+    encodings = ["utf_8", "utf_16", "cp1252"]
+    decoded = from_bytes(path.read_bytes(), threshold=5.0, cp_isolation=encodings).best()
+    if decoded is None or "\0" in (text := str(decoded)):
+        raise InputError(f"{path} is not a text table. Save it as CSV (UTF-8), xlsx or Parquet.")
+    lines = io.StringIO(text, newline=None)
+    head = list(islice(lines, _PEEK))
+    delimiter = max("\t;,|", key=lambda candidate: _regularity(_split(head, candidate)))
+    rows = _split(head, delimiter)
+    start = _header_position(rows, path)
+    width = max(len(row) for row in rows[start:])
+    check_width(width)
+    lines.seek(0)
+    grid = pd.read_csv(
+        lines,
+        sep=delimiter,
+        names=range(width),
+        index_col=False,
+        skiprows=start,
+        dtype="str",
+        na_filter=False,
+        skip_blank_lines=False,
+        skipinitialspace=True,
+    )
+    return grid.set_axis(grid.index + start + 1)
+
+
+def _split(lines: list[str], delimiter: str) -> list[list[str]]:
+    return list(csv.reader(lines, delimiter=delimiter, skipinitialspace=True))
+
+
+def _regularity(rows: list[list[str]]) -> int:
+    """How many rows split into the same number of cells, more than one."""
+    return max(Counter(len(row) for row in rows if len(row) > 1).values(), default=0)
+
+
+def _sheet_grid(path: Path) -> pd.DataFrame:
+    book = pd.read_excel(path, None, header=None, dtype=object, na_filter=False, engine="calamine")
+    tables = {name: grid for name, grid in book.items() if min(grid.shape) > 1} or book
+    if len(tables) > 1:
+        raise InputError(
+            f"{path} has several sheets with tables ({', '.join(map(repr, tables))}). "
+            "Save the one to use as a file of its own."
+        )
+    grid = next(iter(tables.values())).astype("str").fillna("")
+    check_width(grid.shape[1])
+    start = _header_position(grid.head(_PEEK).to_numpy().tolist(), path)
+    return grid.set_axis(grid.index + 1).iloc[start:]
+
+
+def _header_position(rows: list[list[str]], path: Path) -> int:
+    """The first row about as full as the table's, which passes over titles and comments."""
+    filled = np.array([sum(bool(cell.strip()) for cell in row) for row in rows])
+    if not filled.any():
+        raise InputError(f"{path} is empty.")
+    typical = np.median(filled[filled > 0])
+    # One name may be missing, as over an index that pandas or R wrote.
+    needed = max(min(typical, 2), min(typical - 1, 0.75 * typical))
+    return int(np.argmax(filled >= needed))
+
+
+def _under_header(grid: pd.DataFrame, path: Path) -> pd.DataFrame:
+    """Name the columns, and drop rows and unnamed columns that are wholly empty."""
+    grid = grid.apply(lambda column: column.str.replace(f"^'({FORMULA_START})", r"\1", regex=True))
+    blank = grid.apply(lambda column: column.str.strip() == "").to_numpy()
+    names = [" ".join(re.sub(r"^# ", "", name).split()) for name in grid.iloc[0]]
+    used = ~blank.all(axis=0)
+    named = np.flatnonzero(~blank[0])
+    if (spill := ~blank[:, named[-1] + 1 :].all(axis=1)).any():
+        raise InputError(
+            f"Row {grid.index[spill][0]} of {path} has more cells than the header has names. Name "
+            "every column, and put quotes around cells that contain the separator."
+        )
+    names = [name or f"Unnamed: {position}" for position, name in enumerate(names)]
+    # Files that were joined end to end repeat their header.
+    keep = ~blank.all(axis=1) & ~(grid == grid.iloc[0]).all(axis=1).to_numpy()
+    table = grid.mask(blank).set_axis(names, axis=1).loc[keep, used].rename_axis("row")
+    if table.empty:
+        raise InputError(f"{path} has a header but no rows.")
+    if table.columns.has_duplicates:
+        twice = table.columns[table.columns.duplicated()][0]
+        raise InputError(f"Two columns of {path} are named {twice!r}. Rename or drop one of them.")
+    return table
+
+
+def _typed(table: pd.DataFrame) -> pd.DataFrame:
+    mark = cells.decimal_mark([table.head(_PEEK).melt(value_name="\0")["\0"]])
+    columns = {name: _typed_column(column, mark) for name, column in table.items()}
+    return pd.DataFrame(columns, table.index)
+
+
+def _typed_column(column: pd.Series, mark: str | None) -> Any:
+    text = column.str.strip().str.lower()
+    if text.notna().any() and text.dropna().isin(["true", "false"]).all():
+        return (text == "true").astype("boolean").mask(text.isna())
+    numbers, words = cells.read_numbers(column, mark)
+    if len(words) or text.str.fullmatch(_LOSES_DIGITS).any():
+        return column
+    known = numbers[~np.isnan(numbers)]
+    if len(known) and (np.abs(known) < 2**53).all() and (known == np.round(known)).all():
+        return pd.array(numbers, dtype="Int64")
+    return numbers
+
+
+def read_embeddings(source: Any, rows: int) -> np.ndarray:
+    """A (rows, width) array, or a ``.npy`` file of one, which is mapped and not loaded."""
+    if isinstance(source, str | Path):
+        try:
+            source = np.lib.format.open_memmap(source, mode="r")
+        except (OSError, ValueError) as error:
+            raise InputError(f"{source} cannot be read as a .npy array: {error}") from error
+    array = np.asarray(source)
+    if array.ndim != 2 or len(array) != rows or array.dtype.kind not in "fiu":
+        raise InputError(
+            f"The embeddings must be numbers with one row for each of the table's {rows:,} rows, "
+            f"but they are {array.dtype} of shape {array.shape}."
+        )
+    return array
+
+
+def with_embeddings(frame: pd.DataFrame, embeddings: np.ndarray | None) -> pd.DataFrame:
+    if embeddings is None:
+        return frame
+    names = [f"embedding[{position}]" for position in range(embeddings.shape[1])]
+    return pd.concat([frame, pd.DataFrame(embeddings, frame.index, names, copy=False)], axis=1)

@@ -1,0 +1,175 @@
+"""A run's findings in plain words."""
+
+import math
+
+from trueup.diagnostics.comparison import Score
+from trueup.reporting.findings import Answer, Run
+from trueup.residual.gate import MIN_UNITS
+from trueup.rewrite.estimates import RiskEstimate
+
+_FEW_LABELS = 100
+
+
+def number(value: float) -> str:
+    """Three significant digits, without an exponent for everyday sizes."""
+    if math.isnan(value):
+        return "unknown"
+    if math.isinf(value):
+        return "∞" if value > 0 else "−∞"
+    text = f"{value:,.0f}" if 100 <= abs(value) < 1e12 else f"{value:#.3g}".rstrip(".")
+    return "0" if value == 0 else text.replace("-", "−")
+
+
+def percent(share: float) -> str:
+    return "unknown" if math.isnan(share) else f"{share:.1%}"
+
+
+def answers(run: Run) -> tuple[Answer, ...]:
+    return (
+        Answer("Should I correct it?", *_verdict(run)),
+        Answer("How much does correcting help?", *_gain(run)),
+        Answer("How good is the black box?", *_quality(run)),
+        Answer("Which rows can I accept?", *_acceptance(run)),
+        Answer("What should I do next?", *_next_step(run)),
+    )
+
+
+def _main_score(run: Run) -> Score | None:
+    return run.comparison.scores[0] if run.comparison else None
+
+
+def _fails_held_out(run: Run) -> bool:
+    """No gain on the loss that the correction minimises: squared error or log loss."""
+    if run.comparison is None:
+        return False
+    score = run.comparison.scores[0 if run.is_regression else 1]
+    return score.corrected >= score.f0
+
+
+def _verdict(run: Run) -> tuple[str, str]:
+    gate = run.gate
+    if not gate.has_enough_units:
+        return (
+            "Too few independent units to tell",
+            f"The labels form {gate.units}, and at least {MIN_UNITS} are needed. This says nothing "
+            "in f0's favour. The predictions are f0's own.",
+        )
+    evidence = (
+        f"The probability that f0 needs a correction is {gate.probability_in_words()}; "
+        f"the gate opens above {gate.threshold:.0%}."
+    )
+    if not gate.is_open:
+        return "No, leave it as it is", f"{evidence} The predictions are f0's own."
+    if _fails_held_out(run):
+        return (
+            "Yes for rows like the labelled ones, with care",
+            f"{evidence} The predictions are corrected, but the held-out check shows no gain.",
+        )
+    return "Yes", f"{evidence} The predictions are corrected."
+
+
+def _gain(run: Run) -> tuple[str, str]:
+    score = _main_score(run)
+    if run.comparison is None or score is None:
+        return "Not measured", "There are too few random labels to hold some out."
+    show = number if run.is_regression else percent
+    where = f"{len(run.comparison.rows):,} held-out labels ({run.comparison.method})"
+    if not run.gate.is_open:
+        return "Nothing is changed", f"f0's {score.metric} is {show(score.f0)} on {where}."
+    change = score.corrected / score.f0 - 1 if score.f0 else score.corrected
+    short = f"{score.metric[0].upper()}{score.metric[1:]} "
+    short += (
+        f"{'falls' if change < 0 else 'rises'} by {abs(change):.0%}" if change else "is the same"
+    )
+    low, high = score.change_interval
+    detail = f"From {show(score.f0)} to {show(score.corrected)} on {where}."
+    if not math.isnan(low):
+        span = f"{number(low)} to {number(high)}"
+        span = span if run.is_regression else f"{number(100 * low)} to {number(100 * high)} points"
+        detail += f" The {run.level:.0%} interval for the change is {span}"
+        detail += ", which includes no change." if low <= 0 <= high else "."
+    return short, detail
+
+
+def main_estimate(run: Run) -> RiskEstimate | None:
+    if run.estimates is None or run.problem.f0 is None:
+        return None
+    return run.estimates.get("mse" if run.is_regression else "accuracy")
+
+
+def _quality(run: Run) -> tuple[str, str]:
+    estimate = main_estimate(run)
+    if run.problem.f0 is None:
+        return "There is none", "The model starts from equal probabilities for all classes."
+    if estimate is None or run.estimates is None or math.isnan(estimate.value):
+        return "Not measured", "That takes labels drawn at random, and there are none."
+    figures = (
+        estimate.value,
+        *(estimate.labels_only_interval if estimate.shifted else estimate.interval),
+    )
+    if run.is_regression:
+        value, low, high = (number(math.sqrt(max(figure, 0))) for figure in figures)
+    else:
+        value, low, high = map(percent, figures)
+    short = f"{'RMSE' if run.is_regression else 'Accuracy'} {value}"
+    detail = f"The {run.level:.0%} interval is {low} to {high}"
+    if estimate.shifted:
+        return (
+            f"{short} on the labelled rows only",
+            f"{detail}. The other rows differ from these, so it is unknown there.",
+        )
+    detail += f", for {estimate.population}."
+    if run.is_regression:
+        bias = run.estimates.get("bias")
+        side = "high" if bias.value > 0 else "low"
+        if bias.interval[0] > 0 or bias.interval[1] < 0:
+            detail += f" On average it is {number(abs(bias.value))} too {side}."
+    if estimate.effective_labels > 1.05 * estimate.n_labels:
+        detail += (
+            f" With the pool, {estimate.n_labels:,} labels are worth "
+            f"{estimate.effective_labels:,.0f}."
+        )
+    return short, detail
+
+
+def _acceptance(run: Run) -> tuple[str, str]:
+    guarantee = run.guarantee
+    if guarantee is None:
+        width = (run.predictions.trueup_upper - run.predictions.trueup_lower).median()
+        detail = f"The typical one is {number(width)} wide."
+        if run.comparison and run.comparison.coverage is not None:
+            detail += f" They held {run.comparison.coverage:.0%} of the held-out labels."
+        return f"Each has a {run.level:.0%} interval", detail
+    if not guarantee.holds:
+        return "None yet", f"{guarantee.reason[0].upper()}{guarantee.reason[1:]}."
+    return (
+        f"{guarantee.accepted_share:.0%} of them",
+        f"With {100 * guarantee.confidence:g}% confidence, at most "
+        f"{100 * guarantee.max_error:g}% of the rows marked trueup_accepted are wrong. The audit "
+        f"found {guarantee.audit_errors:,} wrong{' or skipped' * bool(guarantee.skipped)} among "
+        f"{guarantee.audit_accepted:,} such rows.",
+    )
+
+
+def _next_step(run: Run) -> tuple[str, str]:
+    estimate, guarantee = main_estimate(run), run.guarantee
+    sheet = "“trueup select” writes a sheet of rows to label."
+    if not run.gate.has_enough_units:
+        return "Label more widely", "Add labels from other rows, groups or dates, and run again."
+    if run.estimates is None or any(each.shifted for each in run.estimates):
+        return "Label a random sample", f"The present labels do not stand for the table. {sheet}"
+    if guarantee is not None and guarantee.pending and not guarantee.holds:
+        return "Finish the sheet", f"{guarantee.pending:,} of its audit rows are still blank."
+    if guarantee is not None and not guarantee.holds:
+        return "Label more rows", f"That improves the model and allows a new audit. {sheet}"
+    if run.gate.is_open and _fails_held_out(run):
+        return "Check it on new labels", "Do that before relying on it for other dates or groups."
+    if not run.gate.is_open and run.gate.units < _FEW_LABELS:
+        return "Keep f0, or label more", f"So few labels can miss a moderate error. {sheet}"
+    detail = "“trueup predict” applies the saved model to new rows."
+    if estimate is not None:
+        more = estimate.labels_needed((estimate.interval[1] - estimate.interval[0]) / 2 or 1.0)
+        detail += f" About {more:,} more labels would halve f0's interval." if more else ""
+    if guarantee is not None:
+        return "Use the accepted rows and review the others", detail
+    return "Use the corrected predictions" if run.gate.is_open else "Keep using f0", detail

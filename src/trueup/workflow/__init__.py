@@ -1,0 +1,1 @@
+"""The jobs that the command line and notebooks share: run, select, predict and the demo."""
