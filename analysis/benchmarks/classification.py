@@ -61,7 +61,7 @@ def compare(study: str, name: str, pool: Pool, labels: int, seed: int) -> Record
     case = {"study": study, "pool": name, "labels": labels, "seed": seed}
     yield case | {"method": "f0"} | scores(rows.f0[test], y[test])
     for method in BASELINES if study == "pools" else [HOLDOUT]:
-        with warnings.catch_warnings(action="ignore", category=UserWarning):
+        with warnings.catch_warnings(action="ignore"):
             probabilities = BASELINES[method](rows[labelled], y[labelled], rows[test])
         yield case | {"method": method} | scores(probabilities, y[test])
 

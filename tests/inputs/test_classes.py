@@ -85,6 +85,10 @@ def test_one_column_of_scores_is_for_the_affirmative_class(y):
     assert_allclose(data.probabilities, BINARY)
 
 
+def test_boolean_verdicts_serve_labels_of_zero_and_one():
+    assert_array_equal(read([0, 1, 1], [False, True, False]).probabilities, np.eye(2)[[0, 1, 0]])
+
+
 def test_minus_one_is_a_class():
     assert read([-1, 1, -1], BINARY).labels.tolist() == [0, 1, 0]
 
@@ -98,7 +102,7 @@ def test_a_score_for_text_classes_has_to_say_which():
 
 def test_verdicts_add_their_classes_and_may_be_missing():
     data = read(["a", "b", "a", None], ["A", "c", None, "b"])
-    assert [name.lower() for name in data.classes] == ["a", "b", "c"]
+    assert data.classes.tolist() == ["a", "b", "c"]
     assert data.has_f0.tolist() == [True, True, False, True]
     assert_array_equal(data.probabilities[data.has_f0], np.eye(3)[[0, 2, 1]])
 
@@ -138,6 +142,8 @@ def test_rows_are_scaled_to_sum_to_one(totals):
         ([0, 1, 2], P[:, 0], {}, "one column per class"),
         ([0, 1, 1], P, {"classes": [0, 1]}, "one column per class"),
         (["a", "b", "a"], P, {"classes": ["a", "b", "A"]}, "named twice"),
+        ([0, 1, 1], BINARY, {"classes": 2}, "must list the classes"),
+        ([0, 1, 1], [0.5, 2.5, 0.1], {}, "holds 2.5 in row 1"),
         (["a", "a", "a"], None, {}, "1 class"),
         (list(range(1001)), None, {}, "limit is 1,000"),
     ],

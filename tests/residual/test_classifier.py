@@ -12,9 +12,13 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import trueup
 from tests.residual.classification.pools import clusters, first_labels, log_loss, table
-from trueup import InputError, ResidualClassifier
+from trueup import InputError, ResidualClassifier, storage
 
 NAMES = np.array(["pear", "apple", "fig"], dtype=object)
+
+
+def load(path):
+    return storage.load(path, lambda name: getattr(trueup, name))
 
 
 @pytest.fixture(scope="module")
@@ -47,6 +51,11 @@ def test_a_row_gets_the_same_answer_alone_and_in_a_batch():
     assert_allclose(batch.sum(axis=1), 1)
     for row in (0, 100, 700):
         assert_allclose(model.predict_proba(X[[row]], f0=f0[[row]]), batch[[row]], rtol=1e-9)
+
+
+def test_no_rows_give_no_predictions(fitted, biased):
+    X, f0, _ = biased
+    assert fitted.predict_set(X[:0], f0[:0]).shape == (0, 3)
 
 
 def test_the_correction_stays_bounded_far_from_the_data(fitted, biased):
@@ -107,6 +116,13 @@ def test_f0_that_is_always_right_is_left_alone(biased):
     assert not ResidualClassifier().fit(X, first_labels(y, 100), f0=y).gate_.is_open
 
 
+def test_nearly_perfect_verdicts_are_not_taken_for_copies():
+    y = np.random.default_rng(0).integers(20, size=300)
+    verdicts = np.where(np.arange(300) < 2, (y + 1) % 20, y)
+    model = ResidualClassifier().fit(None, y, f0=verdicts)
+    assert (model.gate_.units, model.sampling_) == (300, "random")
+
+
 def test_a_category_is_used_and_an_unseen_level_is_safe():
     rng = np.random.default_rng(0)
     site = rng.choice(list("abc"), 400)
@@ -138,9 +154,20 @@ def test_saving_keeps_every_output_and_the_same_seed_gives_the_same_file(fitted,
     fitted.save(tmp_path / "first")
     clone(fitted).fit(X, first_labels(y, 150), f0=f0).save(tmp_path / "second")
     assert (tmp_path / "first").read_bytes() == (tmp_path / "second").read_bytes()
-    loaded = trueup.load(tmp_path / "first")
+    loaded = load(tmp_path / "first")
     assert_array_equal(loaded.predict_proba(X, f0), fitted.predict_proba(X, f0))
     assert_array_equal(loaded.predict_set(X, f0), fitted.predict_set(X, f0))
+
+
+@pytest.mark.parametrize("class_prior", [None, [0.2, 0.3, 0.5]])
+def test_a_loaded_model_can_refit_its_labels(biased, class_prior, tmp_path):
+    X, f0, y = biased
+    model = ResidualClassifier(class_prior=class_prior)
+    model.fit(X, first_labels(y, 60), f0=f0, groups=np.arange(600) // 2).save(tmp_path / "model")
+    problem = load(tmp_path / "model").labelled_problem()
+    assert problem.gate(0.75, model.seed_) == model.gate_
+    assert_array_equal(problem.correction(np.arange(60)).weights, model.correction_.weights)
+    assert len(problem.training.term_names) == len(model.correction_.weights)
 
 
 def test_a_saved_model_asks_for_the_f0_that_was_code(biased, tmp_path):
@@ -148,7 +175,7 @@ def test_a_saved_model_asks_for_the_f0_that_was_code(biased, tmp_path):
     black_box = LogisticRegression().fit(X[:20], y[:20])
     model = ResidualClassifier(f0=lambda rows: black_box.predict_proba(rows)).fit(X, y)
     model.save(tmp_path / "model")
-    loaded = trueup.load(tmp_path / "model")
+    loaded = load(tmp_path / "model")
     with pytest.raises(InputError, match="f0 is missing"):
         loaded.predict(X)
     assert_array_equal(loaded.predict(X, f0=black_box.predict_proba(X)), model.predict(X))
@@ -189,9 +216,6 @@ def test_too_many_labels_are_refused_and_a_failed_refit_is_not_fitted(biased):
         model.predict(X, f0)
 
 
-@parametrize_with_checks(
-    [ResidualClassifier()],
-    expected_failed_checks=lambda _: {"check_supervised_y_2d": "a one-column y needs no warning"},
-)
+@parametrize_with_checks([ResidualClassifier()])
 def test_scikit_learn_conventions(estimator, check):
     check(estimator)

@@ -94,6 +94,14 @@ def test_a_quota_per_class_does_not_harm_a_right_f0(bias, with_pool):
     assert np.mean(ratios) < 1.02
 
 
+def test_a_quota_lets_the_pool_correct_f0s_shares():
+    X, f0, y = clusters(4, classes=3, rows=1500)
+    f0 = softmax(np.log(f0) + np.array([2, 0, -2]), axis=1)
+    model = ResidualClassifier().fit(X, quota(y, 15), f0=f0)
+    assert f0[:, 2].mean() < 0.15
+    assert_allclose(model.predict_proba(X, f0).mean(axis=0), 1 / 3, atol=0.04)
+
+
 def test_a_stated_class_prior_corrects_f0s_shares():
     f0 = table(4, rows=4000, classes=2)[1]
     X, truth, y = table(4, rows=4000, classes=2, bias=[5.5, 0])

@@ -1,5 +1,6 @@
 """Class labels, and a classifier's probabilities, logits or verdicts, on one list of classes."""
 
+import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -8,6 +9,7 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 from scipy.special import softmax
+from sklearn.exceptions import DataConversionWarning
 
 from trueup.arrays import Bools, Floats, Ints
 from trueup.errors import InputError
@@ -78,6 +80,8 @@ class ClassEncoder:
             codes = self.codes(column)[:, None]
             return np.where(codes < 0, np.nan, codes == np.arange(count))
         score = _numbers(column.to_frame())
+        if not self.logits:
+            _refuse_logits(score, np.abs(score - 0.5) > 0.5 + 1e-9, frame)
         first = np.zeros_like(score) if self.logits else 1 - score
         return _normalised(np.hstack([first, score]), frame, self.logits)
 
@@ -146,9 +150,14 @@ def read_classes(
     if y is None:
         raise InputError("Classifying requires y to be passed, but the target y is None.")
     column = row_values(y, frame, "y")
+    if np.asarray(y).ndim == 2:
+        message = "A column-vector y was passed when a 1d array was expected."
+        warnings.warn(message, DataConversionWarning, stacklevel=4)
     seen = _distinct(column)
     if not len(seen):
         raise InputError("No row has a label. Fill in the class of at least a few rows.")
+    if classes is not None and np.ndim(classes) != 1:
+        raise InputError(f"classes must list the classes in order, not be {classes!r}.")
     declared = None if classes is None else np.array(list(classes))
     names = None if output is None else _column_names(output, frame)
     remedy = "Correct that cell, or leave it empty if the row is unlabelled."
@@ -159,7 +168,7 @@ def read_classes(
         raise InputError(f"f0 must be (rows, classes), but its shape is {np.shape(output.values)}.")
     elif np.ndim(output.values) == 1 or np.shape(output.values)[1] == 1:
         single = row_values(output.values, frame, "f0")
-        found, form = _single_column(single, column, seen, declared, logits)
+        found, form = _single_column(single, seen, declared, logits)
     elif names is not None:
         found, form = _named_classes(names, seen), MATRIX
         remedy += f" If f0's columns are not named after the classes: {_NAME_CLASSES}"
@@ -293,7 +302,7 @@ def _numbered_classes(count: int, seen: np.ndarray) -> np.ndarray:
         return np.array([False, True])
     if count == 2 and set(_keys(seen)) == {"-1", "1"}:
         return np.array([-1, 1])
-    return np.arange(count)
+    return np.arange(count).astype(str) if seen.dtype == object else np.arange(count)
 
 
 def _refuse_shifted(data: ClassData) -> None:
@@ -308,12 +317,13 @@ def _refuse_shifted(data: ClassData) -> None:
 
 
 def _single_column(
-    f0: pd.Series, y: pd.Series, seen: np.ndarray, declared: np.ndarray | None, logits: bool
+    f0: pd.Series, seen: np.ndarray, declared: np.ndarray | None, logits: bool
 ) -> tuple[np.ndarray, str]:
     """The classes and form of a one-column f0: verdicts, or a score for one of two classes."""
     known = seen if declared is None else declared
-    numbers, words = cells.read_numbers(pd.Series(f0.dropna().unique()))
-    matches = _keys(f0.dropna().unique()).isin(_keys(known)).any()
+    values = pd.Series(f0.dropna().unique()).infer_objects()
+    numbers, words = cells.read_numbers(values.astype(int) if values.dtype.kind == "b" else values)
+    matches = _keys(values).isin(_keys(known)).any()
     is_score = np.nan_to_num(numbers % 1).any() or (not matches and np.isin(numbers, [0, 1]).all())
     if logits or (is_score and not len(words)):
         if len(known) > 2:
@@ -330,7 +340,8 @@ def _single_column(
             f"f0 predicts {_listed(verdicts)} but the labels are {_listed(seen)}. Write both "
             "the same way, or list every class in classes= if they already are."
         )
-    return _distinct(pd.concat([y.astype(object), f0.astype(object)])), VERDICT
+    unlabelled = verdicts[~_keys(verdicts).isin(_keys(seen))]
+    return np.sort(_named_classes([*seen, *unlabelled], seen)), VERDICT
 
 
 def _two_classes(name: Any, seen: np.ndarray) -> np.ndarray:
@@ -362,17 +373,10 @@ def _normalised(values: Floats, frame: pd.DataFrame, logits: bool) -> Floats:
         return np.where(silent, np.nan, softmax(np.clip(values, -1e300, 1e300), axis=1))
     gaps = np.isnan(values)
     totals = np.nansum(values, axis=1, keepdims=True)
-    wrong = ((values < -1e-9) | np.isinf(values)).any(axis=1)
+    _refuse_logits(values, (values < -1e-9) | np.isinf(values), frame)
     # Scaled similarities are positive logits; percentages and votes have a steady total.
-    if not wrong.any() and (values > 1).all() and np.ptp(totals) > 0.05 * totals.mean():
-        wrong[0] = (values % 1 != 0).any()
-    if wrong.any():
-        row = values[wrong][0]
-        raise InputError(
-            f"f0 runs from {np.nanmin(row):.4g} to {np.nanmax(row):.4g} in row "
-            f"{frame.index[wrong][0]}, so it does not hold probabilities. If these are logits "
-            "or log-probabilities, pass logits=True."
-        )
+    if len(values) and (values > 1).all() and np.ptp(totals) > 0.05 * totals.mean():
+        _refuse_logits(values, values % 1 != 0, frame)
     if gaps.any():
         # A model that lists only its top classes leaves the rest of the mass to the others.
         rest = np.maximum(1 - totals, 0) / np.maximum(gaps.sum(axis=1, keepdims=True), 1)
@@ -380,3 +384,11 @@ def _normalised(values: Floats, frame: pd.DataFrame, logits: bool) -> Floats:
         totals = values.sum(axis=1, keepdims=True)
     totals = np.where(np.abs(totals - 1) < 1e-6, 1.0, totals)
     return np.maximum(values, 0) / np.where(totals > 0, totals, np.nan)
+
+
+def _refuse_logits(values: Floats, wrong: Bools, frame: pd.DataFrame) -> None:
+    if wrong.any():
+        raise InputError(
+            f"f0 holds {values[wrong][0]:.4g} in row {frame.index[wrong.any(axis=1)][0]}, which is "
+            "not a probability. If these are logits or log-probabilities, pass logits=True."
+        )

@@ -1,6 +1,7 @@
 """`ResidualClassifier`: f0's class probabilities, corrected where the labels call for it."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -11,14 +12,14 @@ from sklearn.utils.validation import check_is_fitted
 from trueup.arrays import Bools, Floats, Ints, row_chunks
 from trueup.errors import InputError
 from trueup.inputs.black_box import call_black_box
-from trueup.inputs.classes import ClassData, class_shares, read_classes
+from trueup.inputs.classes import VERDICT, ClassData, class_shares, read_classes
 from trueup.inputs.features import CATEGORY, FeatureEncoder
 from trueup.inputs.rows import as_frame, check_share, row_flags, row_values
 from trueup.inputs.units import find_units, structure_columns
 from trueup.residual.base import BlackBoxEstimator
 from trueup.residual.classification.basis import Basis, Design
-from trueup.residual.classification.correction import Correction, Training
-from trueup.residual.classification.problem import Problem
+from trueup.residual.classification.correction import Correction
+from trueup.residual.classification.problem import LabelledRows, Problem
 from trueup.residual.classification.sampling import looks_sampled_by_class
 from trueup.residual.gate import Gate, check_threshold
 from trueup.storage import storable
@@ -187,6 +188,11 @@ class ResidualClassifier(ClassifierMixin, BlackBoxEstimator):
         ]
         return model._corrected(corrections, frame, data.probabilities)
 
+    def labelled_problem(self) -> Problem:
+        """The labelled rows as they were fitted, less the pool, for diagnostics that refit them."""
+        check_is_fitted(self)
+        return self.labelled_.problem(self.basis_)[0]
+
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "gate_")
 
@@ -229,13 +235,21 @@ class ResidualClassifier(ClassifierMixin, BlackBoxEstimator):
             self.encoder_.is_embedding,
             self.seed_,
         )
-        units = find_units(frame, usable, data.labels, data.probabilities, groups, time)
-        labelled_f0, labels = data.probabilities[units.rows], data.labels[units.rows]
-        features = self.encoder_.transform(frame.iloc[units.rows])
-        design, self.coordinates_ = self.basis_.design(features, labelled_f0)
-        training = Training(design, labels, units.partitions()[0], np.zeros_like(labelled_f0))
-        is_sampled = ~row_flags(chosen, frame, "chosen")[units.rows]
-        problem = self._as_sampled(Problem(training, labelled_f0, units, is_sampled), frame, data)
+        # Rows with nothing but a verdict tie by chance, however closely their labels follow it.
+        only_verdicts = data.encoder.form == VERDICT and len(exclude) == frame.shape[1]
+        marks = np.arange(len(frame)) if only_verdicts else data.probabilities
+        units = find_units(frame, usable, data.labels, marks, groups, time)
+        labelled = LabelledRows(
+            **vars(units),
+            **vars(self.encoder_.transform(frame.iloc[units.rows])),
+            labels=data.labels[units.rows],
+            f0=data.probabilities[units.rows],
+            is_sampled=~row_flags(chosen, frame, "chosen")[units.rows],
+        )
+        problem, self.coordinates_ = labelled.problem(self.basis_)
+        problem = self._as_sampled(problem, frame, data)
+        expected_bias = problem.training.expected_bias
+        self.labelled_ = replace(labelled, shares=problem.shares, expected_bias=expected_bias)
         self.sampling_ = "random" if problem.shares is None else "by_class"
         return frame, data, problem
 

@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax
-from scipy.stats import norm
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.neighbors import NearestNeighbors
@@ -109,12 +108,14 @@ def test_matching_offsets_reach_the_shares(seed):
     assert_allclose(moved.mean(axis=0), shares, atol=1e-4)
 
 
-def test_share_shift_finds_the_pools_class_shares():
+@pytest.mark.parametrize("slope", [0.5, 4, 20], ids=["timid", "calibrated", "overconfident"])
+@pytest.mark.parametrize("share", [0.2, 0.5])
+def test_share_shift_finds_the_pools_shares_whatever_the_calibration(slope, share):
     rng = np.random.default_rng(0)
-    x = rng.normal(np.where(rng.random(5000) < 0.2, 2, -2))
-    even = softmax(norm.logpdf(x[:, None], [-2, 2]), axis=1)
-    shares = softmax(sampling.share_shift(even, np.array([0.5, 0.5])))
-    assert shares[1] == pytest.approx(0.9 * 0.2 + 0.1 * 0.5, abs=0.02)
+    classes = np.concatenate([np.arange(200) % 2, rng.random(5000) < share])
+    predicted = softmax(np.outer(rng.normal(4 * classes - 2), [0, slope]), axis=1)
+    shift = sampling.share_shift(predicted[200:], predicted[:200], classes[:200], np.full(2, 0.5))
+    assert softmax(shift)[1] == pytest.approx(share, abs=0.04)
 
 
 def test_quotas_are_recognised_and_random_counts_are_not():

@@ -24,7 +24,13 @@ _CATEGORY_WIDTH = 64
 
 # The directions in order, and how their weights tend to move together: where the pool's opinions
 # deserve trust, f0 itself deserves less.
-JOINT_MOVE = {"f0": -0.4, "balance": 0.4, "neighbours": 0.25, "clusters": 0.25, "trend": 0.3}
+JOINT_MOVE = {
+    "temperature": -0.4,
+    "balance": 0.4,
+    "neighbours": 0.25,
+    "clusters": 0.25,
+    "trend": 0.3,
+}
 
 # Each kernel is exp(-decay |a - b|²) between unit vectors, or a·b if it has no decay.
 _DECAY = {"f0": 1.0, "smooth": 0.5, "local": 1.0}

@@ -44,13 +44,17 @@ class Correction:
     bias: Floats
 
     def probabilities(self, design: Design, offsets: Floats | float = 0.0) -> Floats:
-        """(rows, classes) predictions, averaged over the uncertainty about the weights."""
+        """(rows, classes) predictions for rows whose logits carry ``offsets``."""
         kernels = zip(design.kernels.values(), self.duals, strict=True)
         means = [kernel @ dual for kernel, dual in kernels] + [design.candidates @ self.slopes]
+        return self.combine(design.logits + offsets, np.concatenate([design.directions, means]))
+
+    def combine(self, logits: Floats, terms: Floats) -> Floats:
+        """Add (terms, rows, classes) to the logits, averaging over the weights' posterior."""
         # With the classes before the rows, NumPy sums over a few classes many times faster.
-        terms = np.ascontiguousarray(np.concatenate([design.directions, means]).transpose(0, 2, 1))
+        terms = np.ascontiguousarray(terms.transpose(0, 2, 1))
         mode = np.tensordot(self.weights, terms, 1)
-        mode += (design.logits + offsets + self.bias).T
+        mode += (logits + self.bias).T
         # Two points on each axis of the posterior match its mean and covariance.
         shifts = np.tensordot(np.sqrt(len(terms)) * self.spread.T, terms, 1)
         total = np.zeros_like(mode)
@@ -71,6 +75,8 @@ class Training:
         What sampling by class adds to the logits; zero for other rows.
     expected_bias : (classes,)
         The centre of the biases' prior: the log ratio of stated class shares to f0's.
+    amplitude
+        Scales the prior of the weights and biases, for checking how much it matters.
     """
 
     design: Design
@@ -78,9 +84,14 @@ class Training:
     units: Ints
     offsets: Floats
     expected_bias: Floats | float = 0.0
+    amplitude: float = 1.0
 
     def fit(self, rows: Ints) -> Correction:
         """The posterior given the labels of ``rows`` alone."""
+        return self.fit_with_terms(rows)[0]
+
+    def fit_with_terms(self, rows: Ints) -> tuple[Correction, Floats]:
+        """`fit`, and the terms of those rows, each row's without the labels of its unit."""
         design, labels, units = self.design, self.labels[rows], self.units[rows]
         logits = design.logits[rows] + self.offsets[rows] + self.expected_bias
         expected = softmax(logits, axis=1)
@@ -96,26 +107,35 @@ class Training:
                 kernel[np.ix_(rows, rows)], NOISE[name], targets, units
             )
         slopes, held_out[-1] = sparse_regression(design.candidates[rows], residuals, units)
+        terms = np.concatenate([design.directions[:, rows], held_out])
         weights, bias, covariance = fit_weights(
             logits,
-            np.concatenate([design.directions[:, rows], held_out]),
+            terms,
             labels,
             independent_worth(residuals, units),
-            _prior(len(design.directions), len(held_out)),
+            self.weight_prior(),
         )
         spread = np.linalg.cholesky(covariance)
-        return Correction(duals, slopes, weights, spread, bias + self.expected_bias)
+        return Correction(duals, slopes, weights, spread, bias + self.expected_bias), terms
 
+    @property
+    def term_names(self) -> list[str]:
+        """One name for each of a `Correction`'s weights."""
+        fitted = [f"{name} kernel" for name in self.design.kernels]
+        return [*list(JOINT_MOVE)[: len(self.design.directions)], *fitted, "sparse effects"]
 
-def _prior(directions: int, fitted: int) -> WeightPrior:
-    """Directions get weights about zero. Fitted terms start at zero, so their gains need not."""
-    is_gain = np.arange(directions + fitted) >= directions
-    move = np.array([*JOINT_MOVE.values()][:directions] + [0.0] * fitted)
-    variances = np.where(is_gain, _GAIN_SPREAD, _WEIGHT_SPREAD) ** 2
-    # A negative gain could read a row's own label from its absence in the held-out mean.
-    return WeightPrior(
-        is_gain * _GAIN / fitted, np.diag(variances) + np.outer(move, move), is_gain, _BIAS_SPREAD
-    )
+    def weight_prior(self) -> WeightPrior:
+        """Weights lie about zero. Fitted terms are zero a priori, so their gains need not."""
+        directions, fitted = len(self.design.directions), len(self.design.kernels) + 1
+        # A negative gain could read a row's own label from its absence in the held-out mean.
+        is_gain = np.arange(directions + fitted) >= directions
+        move = np.array([*JOINT_MOVE.values()][:directions] + [0.0] * fitted)
+        covariance = np.diag(np.where(is_gain, _GAIN_SPREAD, _WEIGHT_SPREAD) ** 2)
+        covariance += np.outer(move, move)
+        scale = self.amplitude
+        return WeightPrior(
+            scale * is_gain * _GAIN / fitted, scale**2 * covariance, is_gain, scale * _BIAS_SPREAD
+        )
 
 
 def gaussian_process(

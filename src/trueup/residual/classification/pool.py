@@ -14,7 +14,8 @@ from trueup.residual.classification.logits import centred, matching_offsets, uni
 from trueup.storage import storable
 
 NEIGHBOURS = 15
-_RANK = 128
+# Two directions for each class, within these limits.
+_RANKS = (128, 512)
 _CLUSTERING_STEPS = 4
 # Logits per unit of cosine similarity, and per unit of fitted probability.
 _PROTOTYPE_GAIN = 10.0
@@ -50,10 +51,10 @@ class PoolGeometry:
     @classmethod
     def fit(cls, points: Floats, logits: Floats, balance: Floats, seed: int) -> Self:
         """Learn from unit-length ``points``, f0's ``logits`` and the offsets that balance them."""
-        if points.shape[1] > _RANK:
-            axes = randomized_svd(points.astype(np.float32), _RANK, n_iter=2, random_state=seed)[
-                2
-            ].T
+        rank = int(np.clip(2 * logits.shape[1], *_RANKS))
+        if points.shape[1] > rank:
+            single = points.astype(np.float32)
+            axes = randomized_svd(single, rank, n_iter=2, random_state=seed)[2].T
         else:
             axes = np.eye(points.shape[1])
         axes = np.ascontiguousarray(axes, dtype=float)

@@ -7,12 +7,14 @@ import numpy as np
 from scipy.special import softmax
 
 from trueup.arrays import Bools, Floats, Ints
+from trueup.inputs.features import Features
 from trueup.inputs.units import Units
 from trueup.residual.classification import evidence, sampling
-from trueup.residual.classification.basis import Design
+from trueup.residual.classification.basis import Basis, Coordinates, Design
 from trueup.residual.classification.correction import Correction, Training
 from trueup.residual.classification.sets import SetCalibration
 from trueup.residual.gate import Gate
+from trueup.storage import storable
 
 
 @dataclass(frozen=True)
@@ -48,19 +50,28 @@ class Problem:
         f0 = softmax(logits, axis=1)
         believed = sampling.implied_shares(f0, counts) if pool is None else f0.mean(axis=0)
         shares = believed if stated is None else stated
-        offsets = np.outer(self.is_sampled, sampling.sampling_offsets(counts, shares))
         shift = sampling.log_shares(shares) - sampling.log_shares(believed)
-        training = replace(training, offsets=offsets, expected_bias=shift)
-        return replace(
-            self, training=training, shares=shares, pool=pool if stated is None else None
-        )
+        return replace(self.with_shares(shares, shift), pool=pool if stated is None else None)
+
+    def with_shares(self, shares: Floats, expected_bias: Floats | float) -> Self:
+        offsets = np.outer(self.is_sampled, sampling.sampling_offsets(self.class_counts, shares))
+        training = replace(self.training, offsets=offsets, expected_bias=expected_bias)
+        return replace(self, training=training, shares=shares)
 
     def correction(self, rows: Ints) -> Correction:
         """Fit on ``rows``; if the pool's class shares were a guess, let the fit improve on it."""
-        correction = self.training.fit(rows)
+        correction, terms = self.training.fit_with_terms(rows)
         if self.pool is None or self.shares is None:
             return correction
-        shift = sampling.share_shift(correction.probabilities(self.pool), self.shares)
+        sampled = self.is_sampled[rows]
+        # Predictions for equally common classes are the least skewed, so their means the surest.
+        even = -sampling.log_shares(self.shares)
+        shift = sampling.share_shift(
+            correction.probabilities(self.pool, even),
+            correction.combine(self.training.design.logits[rows] + even, terms)[sampled],
+            self.training.labels[rows][sampled],
+            self.shares,
+        )
         return replace(correction, bias=correction.bias + shift)
 
     def gate(self, threshold: float, seed: int) -> Gate:
@@ -92,3 +103,32 @@ class Problem:
         weights = np.maximum(self.shares[labels], 1e-12) / counts[labels]
         unseen = self.shares[counts == 0].sum()
         return SetCalibration.fit(held_out[rows, labels], weights, groups, unseen)
+
+
+@storable
+@dataclass(frozen=True)
+class LabelledRows:
+    """What a saved model keeps to rebuild its `Problem`: the fields of `Units` and `Features`."""
+
+    rows: Ints
+    copy_of: Ints
+    groups: Ints | None
+    times: Floats | None
+    numeric: Floats
+    codes: Ints
+    days: Floats
+    labels: Ints
+    f0: Floats
+    is_sampled: Bools
+    shares: Floats | None = None
+    expected_bias: Floats | float = 0.0
+
+    def problem(self, basis: Basis) -> tuple[Problem, Coordinates]:
+        """The problem, and the rows' coordinates under each kernel."""
+        units = Units(self.rows, self.copy_of, self.groups, self.times)
+        design, coordinates = basis.design(Features(self.numeric, self.codes, self.days), self.f0)
+        training = Training(design, self.labels, units.partitions()[0], np.zeros_like(self.f0))
+        problem = Problem(training, self.f0, units, self.is_sampled)
+        if self.shares is not None:
+            problem = problem.with_shares(self.shares, self.expected_bias)
+        return problem, coordinates

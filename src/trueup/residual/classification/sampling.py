@@ -1,11 +1,15 @@
 """Labels that were sampled by class, and the pool's class shares that they cannot show."""
 
 import numpy as np
-from scipy.special import comb, softmax
+from scipy.special import comb, expit, softmax
 from scipy.stats import chi2
 
 from trueup.arrays import Floats, Ints
 from trueup.residual.classification.logits import matching_offsets
+
+# If f0's idea of a class's share is wrong, then typically by a factor of two.
+_SHARE_SPREAD = np.log(2)
+_GAUSS_NEWTON_STEPS = 8
 
 
 def looks_sampled_by_class(counts: Ints) -> bool:
@@ -42,16 +46,31 @@ def implied_shares(f0: Floats, counts: Ints) -> Floats:
     return softmax(log_shares(counts) - matching_offsets(f0, np.exp(log_shares(counts))))
 
 
-def share_shift(probabilities: Floats, assumed: Floats) -> Floats:
+def share_shift(on_pool: Floats, held_out: Floats, labels: Ints, assumed: Floats) -> Floats:
     """Logit offsets from the ``assumed`` class shares to those that the pool suggests.
 
-    ``probabilities`` are a model's on the pool, under ``assumed``. This is the EM algorithm for
-    mixture weights, held near ``assumed`` by a prior worth a fixed part of the pool, because
-    the model's errors do not shrink as the pool grows.
+    A model's mean prediction ``on_pool`` is its mean in each class, which the ``held_out``
+    predictions of the ``labels`` show, weighted by the shares. That holds however badly the model
+    is calibrated. The result is the posterior mode under a normal prior on the log shares.
     """
-    assumed = np.exp(log_shares(assumed))
-    ratios = np.ones_like(assumed)
-    for _ in range(50):
-        found = ratios * ((1 / (probabilities @ ratios)) @ probabilities) / len(probabilities)
-        ratios = 0.9 * found / assumed + 0.1
-    return np.log(ratios)
+    members = labels[:, None] == np.arange(len(assumed))
+    counts = members.sum(axis=0)[:, None]
+    divisor = np.maximum(counts, 1)
+    # For a class without labels, the model's own idea of that class has to do.
+    imagined = on_pool.T @ on_pool / (on_pool.sum(axis=0)[:, None] + 1e-300)
+    means = np.where(counts > 0, members.T @ held_out / divisor, imagined)
+    # The variance of those means. One made-up row keeps a small class from looking certain.
+    errors = (members.T @ (held_out - means[labels]) ** 2 + on_pool.var(axis=0)) / divisor**2
+    target, target_error = on_pool.mean(axis=0), on_pool.var(axis=0) / len(on_pool) + 1e-12
+    shift = np.zeros(len(assumed))
+    for _ in range(_GAUSS_NEWTON_STEPS):
+        shares = softmax(log_shares(assumed) + shift)
+        expected = shares @ means
+        slopes = shares[:, None] * (means - expected)
+        weighted = slopes / (shares**2 @ errors + target_error)
+        curvature = weighted @ slopes.T + np.eye(len(shift)) / _SHARE_SPREAD**2
+        step = np.linalg.solve(curvature, weighted @ (target - expected) - shift / _SHARE_SPREAD**2)
+        shift += step / max(1.0, np.abs(step).max())
+    # Savage and Dickey's ratio weighs that against the assumed shares being right.
+    log_volume = np.linalg.slogdet(curvature * _SHARE_SPREAD**2)[1]
+    return shift * expit((shift @ curvature @ shift - log_volume) / 2)
