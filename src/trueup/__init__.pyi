@@ -26,3 +26,4 @@ from .workflow.prediction import load as load
 from .workflow.prediction import predict as predict
 from .workflow.running import run as run
 from .workflow.selecting import select as select
+from . import minimax as minimax

@@ -2,9 +2,12 @@
 
 import math
 from dataclasses import dataclass
+from numbers import Integral
 
 from trueup.errors import InputError
 from trueup.storage import storable
+
+LARGEST_BASIS = 4000
 
 
 @storable
@@ -17,7 +20,8 @@ class Prior:
     amplitude
         Median of the half-Cauchy prior on the residual's size, in noise standard deviations.
     length_scales
-        One Matérn process for each, in standard deviations of the covariates.
+        One Matérn process for each, in standard deviations of the covariates. Shorter ones join
+        them once the labels are dense enough to resolve those.
     smoothness
         The Matérn order: 0.5, 1.5 or 2.5.
     shape_weights
@@ -28,6 +32,10 @@ class Prior:
         covariates weigh the same.
     odds
         Prior odds that f0 needs a correction.
+    basis_size
+        Expand the prior on this many labelled rows, up to 4,000, at a cost linear in the number
+        of labels. With no more labels than that, the fit is exact. None is exact up to 2,000
+        labels and takes 1,000 rows beyond.
     """
 
     amplitude: float = 1.0
@@ -36,11 +44,12 @@ class Prior:
     shape_weights: tuple[float, ...] = (1.0, 1.0, 2.0, 4.0)
     relevance_spread: float = 1.0
     odds: float = 1.0
+    basis_size: int | None = None
 
     def __post_init__(self) -> None:
         for name in ("length_scales", "shape_weights"):
             object.__setattr__(self, name, tuple(float(value) for value in getattr(self, name)))
-        scales, weights = self.length_scales, self.shape_weights
+        scales, weights, size = self.length_scales, self.shape_weights, self.basis_size
         rules = {
             "amplitude": (0 < self.amplitude < math.inf, "a positive number"),
             "odds": (0 < self.odds < math.inf, "a positive number"),
@@ -53,6 +62,10 @@ class Prior:
             "shape_weights": (
                 len(weights) == 4 and min(weights) >= 0 and 0 < sum(weights) < math.inf,
                 "four weights, none negative and not all zero",
+            ),
+            "basis_size": (
+                size is None or (isinstance(size, Integral) and 2 <= size <= LARGEST_BASIS),
+                f"None or a whole number from 2 to {LARGEST_BASIS:,}",
             ),
         }
         for name, (holds, wanted) in rules.items():

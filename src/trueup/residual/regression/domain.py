@@ -35,18 +35,22 @@ class Domain:
 
     def points(self, numbers: Floats, codes: Ints, times: Floats) -> Points:
         margin = self.reach * (self.high - self.low)
-        bounded = np.clip(numbers, self.low - margin, self.high + margin)
-        linear = _tamed(bounded)
-        linear[:, 0] = bounded[:, 0]
-        return Points(linear, _tamed(numbers), codes, (times - self.time_centre) / self.time_scale)
+        low, high = self.low - margin, self.high + margin
+        position = _tamed(numbers)
+        linear = np.clip(position, _tamed(low), _tamed(high))
+        linear[:, 0] = np.clip(numbers[:, 0], low[0], high[0])
+        return Points(linear, position, codes, (times - self.time_centre) / self.time_scale)
 
     def excess(self, numbers: Floats) -> Floats:
         """How far each row lies beyond the labels in its worst number, in widths of their range."""
         width = np.maximum(self.high - self.low, 3.0)
-        beyond = np.maximum(self.low - numbers, numbers - self.high) / width
-        return np.maximum(beyond.max(axis=1), 0.0)
+        beyond = np.clip(numbers, self.low, self.high)
+        beyond -= numbers
+        beyond /= width
+        return np.abs(beyond, out=beyond).max(axis=1)
 
 
 def _tamed(numbers: Floats) -> Floats:
     """Nearly unchanged within two standard deviations, logarithmic beyond."""
-    return 2 * np.arcsinh(numbers / 2)
+    tamed = numbers / 2
+    return np.multiply(np.arcsinh(tamed, out=tamed), 2, out=tamed)

@@ -4,10 +4,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from trueup.arrays import Floats, Ints
+from trueup.arrays import Bools, Floats, Ints
 from trueup.residual.prior import Prior
 from trueup.storage import storable
+
+_SCALE_STEP = 3.0
 
 
 @storable
@@ -37,6 +40,11 @@ class Points:
 
     def __getitem__(self, rows: Any) -> "Points":
         return Points(self.linear[rows], self.position[rows], self.codes[rows], self.time[rows])
+
+    def matches(self, other: "Points") -> list[Bools]:
+        """For each category, the (n, len(other)) pairs of rows that share a level."""
+        pairs = zip(self.codes.T, other.codes.T, strict=True)
+        return [own[:, None] == theirs for own, theirs in pairs]
 
 
 @storable
@@ -78,40 +86,35 @@ class Kernel:
         constant = self.offset + self.effects.sum() + self.matern + self.drift
         return constant + points.linear**2 @ self.slopes
 
-    def __call__(self, a: Points, b: Points) -> Floats:
+    def __call__(self, a: Points, b: Points, dtype: DTypeLike = np.float64) -> Floats:
         """The (len(a), len(b)) covariance. Pass the same object twice for a set with itself."""
-        return self.terms(a, b).covariance
+        return self.terms(a, b, dtype=dtype).covariance
 
-    def terms(self, a: Points, b: Points, *, with_slope: bool = False) -> "Terms":
-        covariance = self.linear_features(a) @ self.linear_features(b).T
+    def terms(
+        self, a: Points, b: Points, *, with_slope: bool = False, dtype: DTypeLike = np.float64
+    ) -> "Terms":
+        number = np.dtype(dtype).type
+        covariance = a.linear.astype(dtype) @ (b.linear * self.slopes).astype(dtype).T
+        covariance += number(self.offset)
         terms = Terms(covariance, [])
         if self.is_linear:
             return terms
-        for column, effect in enumerate(self.effects):
-            terms.matches.append(a.codes[:, column, None] == b.codes[:, column])
-            covariance += effect * terms.matches[-1]
+        terms.matches = a.matches(b)
+        for effect, match in zip(self.effects, terms.matches, strict=True):
+            covariance += number(effect) * match
         if self.matern:
-            squared = self._squared_distance(a, b, terms.matches)
-            terms.matern, terms.matern_slope = matern(squared, self.smoothness, with_slope)
-            covariance += self.matern * terms.matern
+            distance = distances(a, b, 2 * self.smoothness * self.relevance, terms.matches, dtype)
+            terms.matern, terms.matern_slope = matern(distance, self.smoothness, with_slope)
+            covariance += number(self.matern) * terms.matern
         if self.drift:
+            lag = np.abs(a.time[:, None] - b.time).astype(dtype, copy=False)
             # A row without a time is far from every other.
-            terms.lag = np.fmin(self.drift_rate * np.abs(a.time[:, None] - b.time), 50.0)
+            terms.lag = np.fmin(number(self.drift_rate) * lag, 50.0)
             if a is b:
                 np.fill_diagonal(terms.lag, 0.0)
             terms.drift = np.exp(-terms.lag)
-            covariance += self.drift * terms.drift
+            covariance += number(self.drift) * terms.drift
         return terms
-
-    def _squared_distance(self, a: Points, b: Points, matches: list[Any]) -> Floats:
-        weights, mismatch = np.split(self.relevance, [a.position.shape[1]])
-        # |a|² + |b|² - 2ab, with the norms folded into one matrix product.
-        left = [-2 * a.position * weights, a.position**2 @ weights, np.ones(len(a))]
-        right = [b.position, np.ones(len(b)), b.position**2 @ weights]
-        squared = np.column_stack(left) @ np.column_stack(right).T
-        for cost, match in zip(mismatch, matches, strict=True):
-            squared += cost * ~match
-        return np.maximum(squared, 0.0, out=squared)
 
 
 @dataclass
@@ -126,10 +129,30 @@ class Terms:
     lag: Any = None
 
 
-def matern(squared: Floats, smoothness: float, with_slope: bool = False) -> tuple[Floats, Any]:
-    """Matérn correlation at squared distances, and its derivative in them if asked for."""
-    scaled = np.sqrt(2 * smoothness * squared)
-    decay = np.exp(-scaled)
+def distances(
+    a: Points, b: Points, relevance: Floats, matches: list[Bools], dtype: DTypeLike
+) -> Floats:
+    """(len(a), len(b)) distances whose squares have the weights ``relevance``."""
+    numbers = a.position.shape[1]
+    weights = relevance[:numbers]
+    # |a|² + |b|² - 2ab, with the norms folded into one matrix product.
+    left, right = np.ones((len(a), numbers + 2), dtype), np.ones((len(b), numbers + 2), dtype)
+    left[:, 2:], left[:, 0] = a.position, a.position**2 @ weights
+    right[:, 2:], right[:, 1] = b.position * (-2 * weights), b.position**2 @ weights
+    squared = left @ right.T
+    for cost, match in zip(relevance[numbers:].astype(dtype), matches, strict=True):
+        squared += cost * ~match
+    # Rounding can leave a zero slightly negative.
+    return np.sqrt(np.abs(squared, out=squared), out=squared)
+
+
+def matern(scaled: Floats, smoothness: float, with_slope: bool = False) -> tuple[Floats, Any]:
+    """Matérn correlation, and its derivative in the squared distance if asked for.
+
+    ``scaled`` is the distance times √(2 · smoothness), and is overwritten.
+    """
+    decay = np.negative(scaled)
+    np.exp(decay, out=decay)
     if smoothness == 0.5:
         # The derivative is unbounded at zero, where the distance has no gradient to pass on.
         return decay, -0.5 * decay / np.maximum(scaled, 1e-4) if with_slope else None
@@ -141,13 +164,27 @@ def matern(squared: Floats, smoothness: float, with_slope: bool = False) -> tupl
     return (1 + scaled + scaled**2 / 3) * decay, slope
 
 
-def prior_kernels(prior: Prior, numbers: int, categories: int) -> tuple[list[Kernel], Floats]:
+def length_scales(prior: Prior, dimensions: int, labels: int) -> list[float]:
+    """The prior's length scales, after any shorter ones that so many labels can resolve."""
+    # A standardised covariate spans about four units, and a scale needs some labels within it.
+    spacing = 4 * max(labels / 4, 1) ** (-1 / dimensions) / np.sqrt(dimensions)
+    scales = list(prior.length_scales)
+    while min(scales) / _SCALE_STEP > spacing and len(scales) < len(prior.length_scales) + 3:
+        scales.insert(0, min(scales) / _SCALE_STEP)
+    return scales
+
+
+def prior_kernels(
+    prior: Prior, numbers: int, categories: int, labels: int = 0
+) -> tuple[list[Kernel], Floats]:
     """The fixed kernels, each of about unit variance, and their prior probabilities.
 
-    They depend on the table's shape alone, never on the labels.
+    They depend on the table's shape alone, never on the labels' values.
     """
     only_f0 = np.r_[1.0, np.zeros(numbers - 1)]
     dimensions = numbers + categories
+    # f0 is usually a function of the covariates, and then adds no dimension to fill.
+    scales = length_scales(prior, max(dimensions - 1, 1), labels)
 
     def kernel(f0: float, slopes: float, effects: float, curve: float, scale: float = 1) -> Kernel:
         effects = effects if categories else 0.0
@@ -165,7 +202,7 @@ def prior_kernels(prior: Prior, numbers: int, categories: int) -> tuple[list[Ker
         [kernel(0, 0, 0, 0)],
         [kernel(0.5, 0, 0, 0)],
         [kernel(0.5, 1, 0, 0), *([kernel(0.5, 0.5, 1, 0)] if categories else [])],
-        [kernel(0.3, 0.3, 0.3, 2, scale) for scale in prior.length_scales],
+        [kernel(0.3, 0.3, 0.3, 2, scale) for scale in scales],
     ]
     weighted = [
         (member, weight / len(members))

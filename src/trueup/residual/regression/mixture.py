@@ -73,11 +73,11 @@ class Mixture:
             spectrum, share = self.spectra[index], probabilities[index].sum()
             ratios = amplitudes.ratios[:, None]
             gain = probabilities[index] / share @ (ratios / (1 + ratios * spectrum.values))
-            along = gain * (targets @ spectrum.vectors)
+            along = gain * spectrum.project(targets)
             coefficients[index] = share * (spectrum.to_basis @ along)
             # For a linear smoother H, the leave-one-out error is (r - Hr)_i / (1 - H_ii).
             slack = spectrum.slack(gain)
-            misfit = targets - spectrum.vectors @ (along * spectrum.values)
+            misfit = targets - spectrum.combine(along * spectrum.values)
             held_out += share * (targets - misfit / slack)
             inflation += share / slack
         return Smoothing(evidence, probabilities, coefficients, held_out, inflation)

@@ -1,22 +1,28 @@
 """Fitting the residual, and what is kept of the fit for predictions and intervals."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from trueup.arrays import Bools, Floats, Ints
+from trueup.arrays import Bools, Floats, Ints, row_chunks
 from trueup.residual.prior import Prior
 from trueup.residual.regression import evidence, noise
+from trueup.residual.regression.basis import choose_basis, fixed_rank
+from trueup.residual.regression.expansion import Expansion
 from trueup.residual.regression.kernels import Kernel, Points, prior_kernels
 from trueup.residual.regression.mixture import Mixture, Smoothing
-from trueup.residual.regression.spectrum import decompose
-from trueup.residual.regression.tuning import tune
+from trueup.residual.regression.spectrum import decompose, times_lower
+from trueup.residual.regression.tuning import MOST_TUNING_LABELS, tune
 from trueup.storage import storable
 
-MOST_EXACT_LABELS = 2000
 # The tuned kernel gets half of the prediction at this many labels, and more beyond.
 _TUNING_HALFWAY = 50
 _BOOTSTRAP_LABELS = 6
+# Intervals use single precision if it moves them by less than this share of their spread.
+_ROUNDING = 1e-3
 
 
 @storable
@@ -49,30 +55,53 @@ class Posterior:
 
     def correction(self, points: Points) -> Floats:
         """The residual's posterior mean."""
-        return self._expand(points, self.mean[..., None])[:, 0]
+        return self._mean(points)[:, 0]
 
     def correction_and_spread(self, points: Points) -> tuple[Floats, Floats]:
         """The posterior mean, and the standard deviation of a new label's error around it."""
-        tuned = self.kernels[-1]
-        covariance = tuned(points, self.basis)
-        coefficients = np.stack([self.mean, self.log_spread], axis=-1)
-        mean, log_spread = (
-            self._expand(points, coefficients[:-1]) + covariance @ coefficients[-1]
-        ).T
-        projected = covariance @ self.explained
-        variance = self.ratio * tuned.variance(points) - np.einsum("ij,ij->i", projected, projected)
-        spread = self.noise * np.exp(np.clip(log_spread, *self.spread_range))
-        return mean, spread * np.sqrt(1 + np.maximum(variance, 0.0))
+        size = max(128, 64_000 // len(self.basis))
+        found = np.empty((2, len(points)))
+        for rows in row_chunks(len(points), size):
+            count = rows.stop - rows.start
+            # Blocks of one size round alike, so a row's result does not depend on its batch.
+            block = points[rows] if count == size else points[rows][np.arange(size) % count]
+            found[:, rows] = self._moments(block, *self._arithmetic)[:, :count]
+        return found[0], found[1]
 
-    def _expand(self, points: Points, coefficients: Floats) -> Floats:
-        total = np.zeros((len(points), coefficients.shape[-1]))
-        for kernel, weights in zip(self.kernels, coefficients, strict=False):
-            if kernel.is_linear:
-                slopes = kernel.linear_features(self.basis).T @ weights
-                total += kernel.linear_features(points) @ slopes
-            elif weights.any():
-                total += kernel(points, self.basis) @ weights
-        return total
+    def _moments(self, points: Points, factor: Floats, tuned_dtype: DTypeLike) -> Floats:
+        """(2, rows) mean and spread. All but the tuned kernel takes the precision of ``factor``."""
+        tuned, dtype = self.kernels[-1], factor.dtype
+        covariance = tuned(points, self.basis, tuned_dtype)
+        own = np.column_stack([self.mean[-1], self.log_spread[-1]]).astype(tuned_dtype)
+        mean, log_spread = (self._fixed(points, dtype) + covariance @ own).T
+        projected = np.empty((len(points), factor.shape[1]), dtype)
+        times_lower(covariance.astype(dtype, copy=False), factor, projected)
+        variance = self.ratio * tuned.variance(points) - np.vecdot(projected, projected)
+        spread = self.noise * np.exp(np.clip(log_spread, *self.spread_range))
+        return np.stack([mean, spread * np.sqrt(1 + np.maximum(variance, 0.0))])
+
+    @cached_property
+    def _mean(self) -> Expansion:
+        return Expansion.of(self.kernels, self.basis, self.mean[..., None])
+
+    @cached_property
+    def _fixed(self) -> Expansion:
+        coefficients = np.stack([self.mean, self.log_spread], axis=-1)
+        return Expansion.of(self.kernels[:-1], self.basis, coefficients[:-1])
+
+    @cached_property
+    def _arithmetic(self) -> tuple[Floats, DTypeLike]:
+        """`explained` as a lower trapezoid, and the least precision that `_moments` can bear."""
+        double = np.linalg.qr(self.explained.T, mode="r").T.copy()
+        single = double.astype(np.float32)
+        # Rounding is at its worst on the basis points, where distances cancel to zero.
+        probe = self.basis[:: 1 + len(self.basis) // 256]
+        exact = self._moments(probe, double, np.float64)
+        for tuned_dtype in (np.float32, np.float64):
+            error = np.abs(self._moments(probe, single, tuned_dtype) - exact)
+            if (error < _ROUNDING * exact[1]).all():
+                return single, tuned_dtype
+        return double, np.float64
 
 
 @dataclass(frozen=True)
@@ -88,6 +117,40 @@ class Fit:
     spread: Floats
 
 
+@dataclass(frozen=True)
+class Weighing:
+    """The gate's evidence and its cap, with the smoothing of the tamed `targets` behind it."""
+
+    log_evidence: Any
+    cap: Any
+    wild: Bools
+    targets: Floats
+    signal: Smoothing
+    uneven: Smoothing
+
+
+def weigh(
+    mixture: Mixture,
+    residuals: Floats,
+    partitions: list[Ints],
+    rng: np.random.Generator,
+    log_factors: evidence.LogFactors | None = None,
+) -> Weighing:
+    """The least of the evidence from the signs, under each partition, and from the mean."""
+    found = [evidence.sign_evidence(mixture, residuals, u, rng, log_factors) for u in partitions]
+    signs, caps = (np.array(part) for part in zip(*found, strict=True))
+    log_evidence, cap = signs.min(axis=0), caps[signs.argmin(axis=0)]
+    wild, targets = noise.tame_wild(mixture, residuals)
+    signal, uneven = _signal_and_spread(mixture, targets)
+    if len(targets) >= _BOOTSTRAP_LABELS:
+        scale = np.exp(uneven.held_out)
+        errors = (targets - signal.held_out) / scale
+        units = partitions[0]
+        mean = evidence.mean_evidence(mixture, targets, errors, scale, units, rng, log_factors)
+        log_evidence = np.minimum(log_evidence, mean)
+    return Weighing(log_evidence, cap, wild, targets, signal, uneven)
+
+
 def fit_residual(
     prior: Prior,
     points: Points,
@@ -96,24 +159,15 @@ def fit_residual(
     rng: np.random.Generator,
 ) -> Fit:
     """Fit (n,) ``residuals`` of about unit size. ``partitions`` number the independent units."""
-    mixture, basis = _prior_mixture(prior, points, rng)
-    sign, cap = min(evidence.sign_evidence(mixture, residuals, u, rng) for u in partitions)
+    mixture, basis = prior_mixture(prior, points, rng)
     ordinary = mixture.smooth(residuals).log_bayes_factor
-
-    wild, targets = noise.tame_wild(mixture, residuals)
-    fixed, uneven = _signal_and_spread(mixture, targets)
-
-    log_evidence = sign
-    if len(targets) >= _BOOTSTRAP_LABELS:
-        scale = np.exp(uneven.held_out)
-        errors = (targets - fixed.held_out) / scale
-        mean = evidence.mean_evidence(mixture, targets, errors, scale, partitions[0], rng)
-        log_evidence = float(np.minimum(sign, mean))
+    weighed = weigh(mixture, residuals, partitions, rng)
+    wild, targets, fixed, uneven = weighed.wild, weighed.targets, weighed.signal, weighed.uneven
 
     sound = points
     if wild.any():
         sound, targets = points[~wild], residuals[~wild]
-        mixture, basis = _prior_mixture(prior, sound, rng)
+        mixture, basis = prior_mixture(prior, sound, rng)
         fixed, uneven = _signal_and_spread(mixture, targets)
     spread_range = (float(uneven.held_out.min()), float(uneven.held_out.max()))
     scale = np.exp(uneven.held_out)
@@ -130,7 +184,7 @@ def fit_residual(
     relative = scale / np.sqrt(spectrum.slack(ratio / (1 + ratio * spectrum.values)))
     noise_size = max(float(np.sqrt(np.mean(((targets - held_out[~wild]) / relative) ** 2))), 1e-12)
     # Tuning saw every label, so held-out errors run small by about its share of the freedom.
-    optimism = np.exp(share * min(tuned.freedom / min(len(targets), MOST_EXACT_LABELS), 0.25))
+    optimism = np.exp(share * min(tuned.freedom / min(len(targets), MOST_TUNING_LABELS), 0.25))
     posterior = Posterior(
         basis=sound if basis is None else sound[basis],
         kernels=[*(each.kernel for each in mixture.spectra), tuned.kernel],
@@ -144,7 +198,8 @@ def fit_residual(
 
     spread[~wild] = noise_size * relative
     held_out[wild], spread[wild] = posterior.correction_and_spread(points[wild])
-    at_cap = cap > 0 and log_evidence > cap - 0.05
+    log_evidence = float(weighed.log_evidence)
+    at_cap = bool(0 < weighed.cap < log_evidence + 0.05)
     return Fit(posterior, log_evidence, at_cap, ordinary, wild, held_out, spread)
 
 
@@ -154,15 +209,14 @@ def _signal_and_spread(mixture: Mixture, targets: Floats) -> tuple[Smoothing, Sm
     return signal, noise.log_spread(mixture, errors)
 
 
-def _prior_mixture(
+def prior_mixture(
     prior: Prior, points: Points, rng: np.random.Generator
 ) -> tuple[Mixture, Ints | None]:
-    """The decomposed fixed kernels, and their basis rows if the labels are too many for all."""
-    basis = None
-    if len(points) > MOST_EXACT_LABELS:
-        basis = rng.choice(len(points), 1000 if len(points) <= 20_000 else 500, replace=False)
-    kernels, weights = prior_kernels(prior, points.linear.shape[1], points.codes.shape[1])
-    spectra = [decompose(kernel, points, basis) for kernel in kernels]
+    """The decomposed fixed kernels, and their basis rows unless they are exact."""
+    basis = choose_basis(prior, points, rng)
+    shape = (points.linear.shape[1], points.codes.shape[1], len(points))
+    kernels, weights = prior_kernels(prior, *shape)
+    spectra = [decompose(kernel, points, basis, fixed_rank(len(points))) for kernel in kernels]
     return Mixture(spectra, weights, prior.amplitude), basis
 
 

@@ -7,12 +7,16 @@ only λ is left for quadrature.
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import eigh
+from scipy.linalg import eigh, lapack
 from scipy.special import logsumexp
 
 from trueup.arrays import Floats, Ints, row_chunks
 from trueup.errors import NumericalError
 from trueup.residual.regression.kernels import Kernel, Points
+
+# Beyond this many labels, the eigenvectors of a basis expansion are kept in single precision.
+_MOST_DOUBLE_LABELS = 10_000
+_SMALLEST_PIVOT = 1e-11
 
 
 @dataclass(frozen=True)
@@ -32,10 +36,23 @@ class Spectrum:
     vectors: Floats
     to_basis: Floats
 
+    def project(self, targets: Floats) -> Floats:
+        """(k, ...) coordinates of (n, ...) targets along `vectors`, in the coarser precision."""
+        dtype = min(targets.dtype, self.vectors.dtype, key=lambda each: each.itemsize)
+        along = self.vectors.astype(dtype, copy=False).T @ targets.astype(dtype, copy=False)
+        return along.astype(targets.dtype, copy=False)
+
+    def combine(self, along: Floats) -> Floats:
+        """(n,) values at the labels, from (k,) coordinates."""
+        return self.vectors @ along.astype(self.vectors.dtype)
+
     def slack(self, gain: Floats) -> Floats:
         """(n,) one minus each label's leverage, where ``gain`` is λ / (1 + λ · values)."""
-        leverage = np.einsum("ik,ik,k->i", self.vectors, self.vectors, gain * self.values)
-        return np.maximum(1 - leverage, 1e-13)
+        shrinkage = (gain * self.values).astype(self.vectors.dtype)
+        leverage = np.empty(len(self.vectors))
+        for rows in row_chunks(len(leverage), 1 + 100_000 // len(shrinkage)):
+            leverage[rows] = np.square(self.vectors[rows]) @ shrinkage
+        return np.maximum(1 - leverage, 450 * np.finfo(self.vectors.dtype).eps)
 
 
 @dataclass(frozen=True)
@@ -55,10 +72,12 @@ class Amplitudes:
         return cls(median**2 * np.exp(2 * nodes), log_weights - logsumexp(log_weights))
 
 
-def decompose(kernel: Kernel, points: Points, basis: Ints | None = None) -> Spectrum:
-    """Decompose exactly, or through the Nyström features of the ``basis`` rows."""
+def decompose(
+    kernel: Kernel, points: Points, basis: Ints | None = None, rank: int | None = None
+) -> Spectrum:
+    """Decompose exactly, or through the Nyström features of the first ``rank`` ``basis`` rows."""
     if basis is not None:
-        return _nystrom(kernel, points, points[basis])
+        return _nystrom(kernel, points, points[basis], None if kernel.is_linear else rank)
     if kernel.is_linear:
         vectors, singular, _ = np.linalg.svd(kernel.linear_features(points), full_matrices=False)
         return Spectrum(kernel, singular**2, vectors, vectors)
@@ -66,23 +85,55 @@ def decompose(kernel: Kernel, points: Points, basis: Ints | None = None) -> Spec
     return Spectrum(kernel, values, vectors, vectors)
 
 
-def _leading_eigenpairs(matrix: Floats) -> tuple[Floats, Floats]:
+def times_lower(rows: Floats, lower: Floats, out: Floats) -> Floats:
+    """``rows @ lower`` for a lower trapezoid, in panels that skip most of its zeros."""
+    # SciPy's triangular product would make its BLAS threads fight NumPy's on every block.
+    for panel in row_chunks(lower.shape[1], max(64, len(lower) // 128 * 16)):
+        np.matmul(rows[:, panel.start :], lower[panel.start :, panel], out=out[:, panel])
+    return out
+
+
+def _finite(matrix: Floats) -> Floats:
     if not np.isfinite(matrix).all():
         raise NumericalError("The kernel is not finite. Look for extreme values in X and f0.")
-    values, vectors = eigh(matrix.T, driver="evd", overwrite_a=True, check_finite=False)
+    return matrix
+
+
+def _leading_eigenpairs(matrix: Floats) -> tuple[Floats, Floats]:
+    values, vectors = eigh(_finite(matrix).T, driver="evd", overwrite_a=True, check_finite=False)
     first = np.searchsorted(values, 1e-13 * values[-1])
     return values[first:], vectors[:, first:]
 
 
-def _nystrom(kernel: Kernel, points: Points, basis: Points) -> Spectrum:
-    values, vectors = _leading_eigenpairs(kernel(basis, basis))
-    whiten = vectors / np.sqrt(values)
-    features = np.empty((len(points), len(values)))
-    for rows in row_chunks(len(points), 1000):
-        features[rows] = kernel(points[rows], basis) @ whiten
-    values, rotation = _leading_eigenpairs(features.T @ features)
+def _nystrom(kernel: Kernel, points: Points, basis: Points, rank: int | None) -> Spectrum:
+    used, whiten = _whitening(kernel, basis[:rank])
+    centres = basis[used]
+    # Whitening cancels digits, but leaves columns that single precision can tell apart.
+    dtype = np.float64 if len(points) <= _MOST_DOUBLE_LABELS else np.float32
+    features, gram = np.empty((len(points), len(used)), dtype), np.zeros_like(whiten)
+    for batch in row_chunks(len(points), 4096):
+        rows, block = points[batch], features[batch]
+        for part in row_chunks(len(rows), max(128, 64_000 // len(used))):
+            covariance = kernel(rows[part], centres)
+            block[part] = times_lower(covariance, whiten, np.empty_like(covariance))
+        gram += block.T @ block
+    values, rotation = _leading_eigenpairs(gram)
     root = np.sqrt(values)
-    return Spectrum(kernel, values, features @ (rotation / root), whiten @ (rotation * root))
+    to_vectors, vectors = (rotation / root).astype(dtype), features[:, : len(values)]
+    for batch in row_chunks(len(points), 4096):
+        vectors[batch] = features[batch] @ to_vectors
+    to_basis = np.zeros((len(basis), len(values)))
+    to_basis[used] = whiten @ (rotation * root)
+    return Spectrum(kernel, values, vectors, to_basis)
+
+
+def _whitening(kernel: Kernel, basis: Points) -> tuple[Ints, Floats]:
+    """The basis rows that the others do not imply, and a lower triangle W with WᵀKW = I on them."""
+    covariance = _finite(kernel(basis, basis))
+    tolerance = _SMALLEST_PIVOT * covariance.diagonal().max()
+    factor, pivots, rank, _ = lapack.dpstrf(covariance.T, tol=tolerance, overwrite_a=True)
+    inverse = np.triu(lapack.dtrtri(factor[:rank, :rank])[0])
+    return pivots[:rank][::-1] - 1, inverse[::-1, ::-1].copy()
 
 
 def log_bayes_factors(spectrum: Spectrum, amplitudes: Amplitudes, residuals: Floats) -> Floats:
@@ -92,10 +143,11 @@ def log_bayes_factors(spectrum: Spectrum, amplitudes: Amplitudes, residuals: Flo
     """
     dtype = residuals.dtype
     signal = amplitudes.ratios[:, None] * spectrum.values
-    energy = np.square(spectrum.vectors.astype(dtype, copy=False).T @ residuals)
+    energy = np.square(spectrum.project(residuals))
     total = np.einsum("ij,ij->j", residuals, residuals)
     # rᵀ(I + λK)⁻¹r: the damped part within the kernel's range, and all that lies outside it.
-    outside = np.maximum(total - energy.sum(axis=0), 8 * np.finfo(dtype).eps * total)
+    rounding = 8 * max(np.finfo(dtype).eps, np.finfo(spectrum.vectors.dtype).eps)
+    outside = np.maximum(total - energy.sum(axis=0), rounding * total)
     unexplained = ((1 / (1 + signal)).astype(dtype) @ energy + outside) / total
     log_determinant = np.log1p(signal).sum(axis=1)
     penalty = amplitudes.log_weights - 0.5 * log_determinant

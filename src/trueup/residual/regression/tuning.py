@@ -13,6 +13,7 @@ from trueup.residual.regression.kernels import Kernel, Points
 _STEPS = 20
 _BLOCK_LABELS = 400
 _MOST_BLOCKS = 5
+MOST_TUNING_LABELS = _BLOCK_LABELS * _MOST_BLOCKS
 _TERM_SPREAD = 1.25
 _LOG_LIMIT = 14.0
 
