@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import joblib
 import numpy as np
 import pandas as pd
 from rich.console import Console
@@ -18,6 +19,7 @@ from rich.progress import track
 from sklearn.utils.parallel import Parallel, delayed
 
 REPORTS = Path(__file__).resolve().parents[1] / "reports"
+RESUME = "TRUEUP_RESUME"
 
 
 def parser(description: str | None) -> argparse.ArgumentParser:
@@ -27,6 +29,7 @@ def parser(description: str | None) -> argparse.ArgumentParser:
     options.add_argument("--out", type=Path, default=REPORTS, help="where the report goes")
     options.add_argument("--jobs", type=int, default=1, help="parallel processes")
     options.add_argument("--first-seed", type=int, default=0, help="move to other splits")
+    options.add_argument("--quick", action="store_true", help="a small run on simulated data")
     return options
 
 
@@ -62,10 +65,24 @@ def geometric_mean(values: Any) -> float:
 def run_grid(
     job: Callable[..., Iterable[dict[str, Any]]], cases: Sequence[tuple[Any, ...]], jobs: int
 ) -> pd.DataFrame:
-    """Call ``job(*case)`` for each case and stack the records that it returns."""
-    results = Parallel(jobs, return_as="generator")(delayed(job)(*case) for case in cases)
+    """Call ``job(*case)`` for each case and stack the records that it returns.
+
+    If ``TRUEUP_RESUME`` names a folder, finished cases are kept there and not run again.
+    """
+    calls = (delayed(_remembered)(job, case, os.environ.get(RESUME)) for case in cases)
+    results = Parallel(jobs, return_as="generator")(calls)
     shown = track(results, job.__name__, len(cases), console=Console(stderr=True))
     return pd.DataFrame([record for records in shown for record in records])
+
+
+def _remembered(
+    job: Callable[..., Iterable[dict[str, Any]]], case: tuple[Any, ...], folder: str | None
+) -> list[dict[str, Any]]:
+    def records(name: str, case: tuple[Any, ...]) -> list[dict[str, Any]]:
+        return list(job(*case))
+
+    name = f"{Path(job.__code__.co_filename).stem}.{job.__name__}"
+    return joblib.Memory(folder, verbose=0).cache(records)(name, case)
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ from trueup.rewrite.metrics import SMALLEST_PROBABILITY
 from trueup.selective.classifier import SelectiveClassifier
 
 _FOLDS = 5
-_ENOUGH_HELD_OUT = 1000
+_ENOUGH_HELD_OUT = 5000
 _POOL_SAMPLE = 2000
 _FEWEST_ROWS = 10
 
@@ -105,7 +105,7 @@ def compare_regression(
         rows = np.r_[units.rows[train], pool]
         structure = problem.structure | {"chosen": problem.chosen[rows]}
         refit = clone(model).fit(problem.X.iloc[rows], y[rows], **structure)
-        # Predicting the training rows too keeps a fold's chance gaps from looking like lost columns.
+        # With some training rows too, a fold's chance gaps do not look like lost columns.
         new = problem.X.iloc[np.r_[units.rows[test], units.rows[train][:200]]]
         predicted = np.column_stack([refit.predict(new), refit.predict_interval(new, level=level)])
         held_out[test] = predicted[: test.sum()]

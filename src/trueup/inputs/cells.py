@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from pandas.api import types
 
-from trueup.arrays import Floats
+from trueup.arrays import Floats, Ints
 from trueup.errors import InputError
 
 # What R, pandas, databases and spreadsheets write in an empty cell.
@@ -15,6 +17,7 @@ BLANKS = ("", "na", "n/a", "nan", "null", "<na>", "#n/a", "nat")
 # These could name a category, so they are gaps only among numbers and dates.
 _NO_NUMBER = (*BLANKS, "none", "missing", "-", "--", "–", "—", "?", ".", "n.a.")
 
+_WHOLE_FLOAT = re.compile(r"-?\d+\.0")
 _PLAIN_NUMBER = r"[+-]?(?:(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?|inf|infinity)"
 # Numbers whose decimal mark D cannot be a thousands separator T: 1D5, 0D123, 1T234D5, 1T234T567.
 _PROOF_OF_MARK = (
@@ -30,6 +33,7 @@ _YEAR_FIRST = rf"\d{{4}}(?:-\d\d|[-/.]\d{{1,2}}[-/.]\d{{1,2}}{_TIME_OF_DAY})"
 _YEAR_LAST = rf"(\d{{1,2}})[-/.](\d{{1,2}})[-/.](?:\d{{4}}|\d\d){_TIME_OF_DAY}"
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _MONTH_NAMED = rf"(?:\d{{1,2}}[ -]{_MONTH}|{_MONTH} \d{{1,2}},?)[ -]\d{{2,4}}{_TIME_OF_DAY}"
+_ANY_DATE = re.compile("|".join([_YEAR_FIRST, _YEAR_LAST, _MONTH_NAMED]))
 
 
 def is_text(column: pd.Series) -> bool:
@@ -38,11 +42,18 @@ def is_text(column: pd.Series) -> bool:
 
 def as_text(column: pd.Series, blanks: Iterable[str] = BLANKS) -> pd.Series:
     """Cells as comparable text: lower case, single spaces, 1.0 as "1", blanks as missing."""
-    codes, values = pd.factorize(column)
-    text = pd.Series(values).astype("str").str.replace(r"[\s\xa0]+", " ", regex=True)
-    text = text.str.strip().str.lower().str.replace(r"^(-?\d+)\.0$", r"\1", regex=True)
-    text = text.mask(text.isin(list(blanks)))
-    return pd.Series(text.array.take(codes, allow_fill=True), column.index, name=column.name)
+    codes, keys = distinct_text(column, blanks)
+    text = pd.array(keys, dtype="str").take(codes, allow_fill=True)
+    return pd.Series(text, column.index, name=column.name, copy=False)
+
+
+def distinct_text(column: pd.Series, blanks: Iterable[str] = BLANKS) -> tuple[Ints, list[Any]]:
+    """`as_text` for each distinct cell (None if blank), and each row's entry (-1 if missing)."""
+    codes, values = pd.factorize(column.array)
+    empty = set(blanks)
+    keys = (" ".join(str(value).split()).lower() for value in values.tolist())
+    whole = (key[:-2] if _WHOLE_FLOAT.fullmatch(key) else key for key in keys)
+    return codes, [None if key in empty else key for key in whole]
 
 
 def _number_text(column: pd.Series) -> pd.Series:
@@ -50,12 +61,10 @@ def _number_text(column: pd.Series) -> pd.Series:
     return text.mask(text.isin(_NO_NUMBER)).str.replace("−", "-")
 
 
-def decimal_mark(columns: Iterable[pd.Series]) -> str | None:
+def decimal_mark(column: pd.Series) -> str | None:
     """The decimal mark that most cells insist on, or None if they could have either."""
-    lead = 0
-    for column in columns:
-        text = _number_text(column)
-        lead += text.str.fullmatch(_ONLY_COMMA).sum() - text.str.fullmatch(_ONLY_POINT).sum()
+    text = _number_text(column)
+    lead = text.str.fullmatch(_ONLY_COMMA).sum() - text.str.fullmatch(_ONLY_POINT).sum()
     return None if lead == 0 else "," if lead > 0 else "."
 
 
@@ -64,9 +73,15 @@ def read_numbers(column: pd.Series, mark: str | None = None) -> tuple[Floats, pd
 
     ``mark`` is the decimal mark of the rest of the table, for cells like 1,234.
     """
+    if mark != "," and column.dtype == "str":
+        with suppress(ValueError):
+            plain = column.astype("float64[pyarrow]")
+            return plain.to_numpy(float, na_value=np.nan), column.iloc[:0]
+    if column.dtype == "str" and not column.str.contains(r"^\W*(?:\d|inf)", case=False).any():
+        return np.full(len(column), np.nan), column[as_text(column, _NO_NUMBER).notna().to_numpy()]
     text = _number_text(column)
     if mark == "," or not (text.str.fullmatch(_PLAIN_NUMBER) | text.isna()).all():
-        mark = decimal_mark([column]) or mark
+        mark = decimal_mark(column) or mark
         text = _plain_notation(text, mark)
     percent = text.str.endswith("%").to_numpy()
     text = text.str.rstrip("% ")
@@ -123,19 +138,18 @@ def describe_cell(cells: pd.Series) -> str:
 def looks_like_dates(column: pd.Series) -> bool:
     if not is_text(column):
         return types.is_datetime64_any_dtype(column)
-    text = as_text(column.dropna().head(200), _NO_NUMBER).dropna()
-    pattern = "|".join([_YEAR_FIRST, _YEAR_LAST, _MONTH_NAMED])
-    return len(text) > 0 and text.str.fullmatch(pattern).mean() > 0.8
+    keys = [key for key in distinct_text(column.dropna().head(200), _NO_NUMBER)[1] if key]
+    return sum(bool(_ANY_DATE.fullmatch(key)) for key in keys) > 0.6 * len(keys)
 
 
 def day_comes_first(column: pd.Series, fallback: bool | None = None) -> bool | None:
     """Whether 01/02/2024 is in February; None if no date in the column is written that way."""
     if not is_text(column):
         return None
+    if not any(re.fullmatch(_YEAR_LAST, key or "") for key in distinct_text(column)[1]):
+        return None
     text = as_text(column.drop_duplicates())
     text = text[text.str.fullmatch(_YEAR_LAST)]
-    if text.empty:
-        return None
     first, second = text.str.extract(_YEAR_LAST).astype(int).to_numpy().T
     if first.max() > 12 and second.max() > 12:
         raise InputError(
@@ -154,22 +168,25 @@ def day_comes_first(column: pd.Series, fallback: bool | None = None) -> bool | N
 
 def as_days(column: pd.Series, day_first: bool | None = None) -> Floats:
     """Dates as days since 1970 in UTC. ``day_first`` settles a column that does not say."""
-    if is_text(column):
-        codes, values = pd.factorize(as_text(column, _NO_NUMBER))
-        text = pd.Series(values).str.upper()
-        dates = pd.to_datetime(text, format="ISO8601", utc=True, errors="coerce")
-        if dates.isna().any():
-            dayfirst = bool(day_comes_first(column, day_first))
-            others = text[dates.isna()]
-            dates = dates.dropna().combine_first(
-                pd.to_datetime(others, format="mixed", dayfirst=dayfirst, utc=True, errors="coerce")
+    if not is_text(column):
+        return _days_since_1970(pd.to_datetime(column.array, utc=True))
+    codes, keys = distinct_text(column, _NO_NUMBER)
+    text = np.array([key and key.upper() for key in [*keys, None]], dtype=object)
+    days = _days_since_1970(pd.to_datetime(text, format="ISO8601", utc=True, errors="coerce"))
+    filled = pd.notna(text)
+    if (others := filled & np.isnan(days)).any():
+        dayfirst = bool(day_comes_first(column, day_first))
+        days[others] = _days_since_1970(
+            pd.to_datetime(
+                text[others], format="mixed", dayfirst=dayfirst, utc=True, errors="coerce"
             )
-        stamps = pd.Series(dates.array.take(codes, allow_fill=True))
-        unread = (codes >= 0) & stamps.isna().to_numpy()
-        if unread.any():
-            raise InputError(
-                f"{describe_cell(column[unread])}, which is not a date. Correct or empty that cell."
-            )
-    else:
-        stamps = pd.to_datetime(column, utc=True)
-    return ((stamps - pd.Timestamp(0, unit="s", tz="UTC")) / pd.Timedelta(days=1)).to_numpy(float)
+        )
+    if (unread := (filled & np.isnan(days))[codes]).any():
+        raise InputError(
+            f"{describe_cell(column[unread])}, which is not a date. Correct or empty that cell."
+        )
+    return days[codes]
+
+
+def _days_since_1970(stamps: pd.DatetimeIndex) -> Floats:
+    return (stamps.tz_localize(None).to_numpy() - np.datetime64(0, "s")) / np.timedelta64(1, "D")

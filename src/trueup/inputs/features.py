@@ -133,8 +133,11 @@ class FeatureEncoder:
         categories = self.with_role(CATEGORY)
         codes = np.empty((len(frame), len(categories)), dtype=np.int64)
         for position, column in enumerate(categories):
-            text = cells.as_text(frame[column.name]).fillna("")
-            codes[:, position] = pd.Index(column.levels).get_indexer(text)
+            entries, keys = cells.distinct_text(frame[column.name])
+            numbered = {level: code for code, level in enumerate(column.levels)}
+            codes[:, position] = np.array([numbered.get(k or "", -1) for k in [*keys, None]])[
+                entries
+            ]
         if any(extra.size for extra in extras):
             numeric = np.hstack([numeric, *extras])
         return Features(numeric, codes, days)
@@ -260,7 +263,7 @@ def _read_column(column: pd.Series, labelled: Bools, categorical: bool) -> Colum
         return _date(column)
     if cells.is_text(column):
         numbers, words = cells.read_numbers(column)
-        if len(words) > 0.5 * present.sum() and not cells.could_be_numbers(words):
+        if len(words) > 0.5 * present.sum() and not cells.could_be_numbers(words.head(200)):
             return Column(name, None, "an ID or free text") if unique else _category(column)
         if len(words) and _is_mixed_category(numbers, words):
             return _category(column, f"it mixes numbers with words such as {words.iloc[0]!r}")

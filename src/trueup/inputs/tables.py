@@ -26,7 +26,7 @@ PARQUET = (".parquet", ".pq")
 FORMULA_START = r"[=+\-@\t\r]"
 
 _PEEK = 200
-_LOSES_DIGITS = r"[+-]?(?:0\d+|\d{16,})"
+_LOSES_DIGITS = r"[+-]?(?:0\d+|\d{16,})\s*"
 
 
 def is_parquet(path: Path) -> bool:
@@ -156,7 +156,8 @@ def _header_position(rows: list[list[str]], path: Path) -> int:
 
 def _under_header(grid: pd.DataFrame, path: Path) -> pd.DataFrame:
     """Name the columns, and drop rows and unnamed columns that are wholly empty."""
-    grid = grid.apply(lambda column: column.str.replace(f"^'({FORMULA_START})", r"\1", regex=True))
+    for name in grid.columns[[column.str.startswith("'").any() for _, column in grid.items()]]:
+        grid[name] = grid[name].str.replace(f"^'({FORMULA_START})", r"\1", regex=True)
     blank = grid.apply(lambda column: column.str.strip() == "").to_numpy()
     names = [" ".join(re.sub(r"^# ", "", name).split()) for name in grid.iloc[0]]
     used = ~blank.all(axis=0)
@@ -179,17 +180,18 @@ def _under_header(grid: pd.DataFrame, path: Path) -> pd.DataFrame:
 
 
 def _typed(table: pd.DataFrame) -> pd.DataFrame:
-    mark = cells.decimal_mark([table.head(_PEEK).melt(value_name="\0")["\0"]])
+    mark = cells.decimal_mark(pd.concat([column.head(_PEEK) for _, column in table.items()]))
     columns = {name: _typed_column(column, mark) for name, column in table.items()}
     return pd.DataFrame(columns, table.index)
 
 
 def _typed_column(column: pd.Series, mark: str | None) -> Any:
-    text = column.str.strip().str.lower()
-    if text.notna().any() and text.dropna().isin(["true", "false"]).all():
-        return (text == "true").astype("boolean").mask(text.isna())
     numbers, words = cells.read_numbers(column, mark)
-    if len(words) or text.str.fullmatch(_LOSES_DIGITS).any():
+    if len(words):
+        text = cells.as_text(column)
+        is_flag = text.dropna().isin(["true", "false"]).all()
+        return (text == "true").astype("boolean").mask(text.isna()) if is_flag else column
+    if column.str.fullmatch(_LOSES_DIGITS).any():
         return column
     known = numbers[~np.isnan(numbers)]
     if len(known) and (np.abs(known) < 2**53).all() and (known == np.round(known)).all():

@@ -126,13 +126,17 @@ def _originals(known: list[Any], y: np.ndarray) -> Ints:
     )
     if len(first) == len(y):
         return rows
-    # Chance ties also leave rows that agree on everything but the label. Copies do not.
+    covariates, f0, labels = (
+        pd.DataFrame(part).select_dtypes("number").to_numpy(float, na_value=np.nan)
+        for part in (known[0], known[1], y)
+    )
+    certain = any(map(_is_continuous, np.column_stack([covariates, labels])[first].T))
+    # Chance ties also leave rows that agree on everything but the label, or they recur many
+    # times over, as a few categories with one f0 each do. Copies do neither.
     told_apart = len(np.unique(inputs[first])) >= 0.9 * len(first)
-    parts = [pd.DataFrame(part).select_dtypes("number") for part in [known[0], known[1], y]]
-    numbers = np.column_stack([part.to_numpy(float, na_value=np.nan) for part in parts])
-    continuous = any(_is_continuous(column) for column in numbers[first].T)
-    if not (continuous or (told_apart and len(first) >= 12)):
+    if not (certain or (told_apart and len(first) >= max(12, len(y) / 5))):
         return rows
+    numbers = np.column_stack([covariates, f0, labels])
     # Dry days and the like: a continuous column can still have many exact zeros.
     all_zero = ~np.nan_to_num(numbers).any(axis=1)
     return np.where(all_zero, rows, first[same])

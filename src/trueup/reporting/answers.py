@@ -171,5 +171,6 @@ def _next_step(run: Run) -> tuple[str, str]:
         more = estimate.labels_needed((estimate.interval[1] - estimate.interval[0]) / 2 or 1.0)
         detail += f" About {more:,} more labels would halve f0's interval." if more else ""
     if guarantee is not None:
-        return "Use the accepted rows and review the others", detail
+        others = " and review the others" if guarantee.accepted_share < 1 else ""
+        return f"Use the accepted rows{others}", detail
     return "Use the corrected predictions" if run.gate.is_open else "Keep using f0", detail

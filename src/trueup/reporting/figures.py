@@ -52,7 +52,7 @@ def _axes(x_label: str, y_label: str) -> tuple[Figure, Any]:
 
 def _residuals(run: Run) -> Figure:
     training, problem = run.model.training_, run.problem
-    figure, axes = _axes(f"f0 ({problem.f0})", "label − f0")
+    figure, axes = _axes("f0", "label − f0")
     shown = np.flatnonzero(~training.wild)
     shown = shown[:: -(-len(shown) // _MOST_POINTS)]
     axes.axhline(0, color=BLACK_BOX, linewidth=1, label="f0")

@@ -18,7 +18,7 @@ Fertility (World Bank): births per woman in each country and year. The black box
 figure of ten years before, so it misses the decline in fertility. 200 rows keep their label."""
 _DIGITS_STORY = """\
 Handwritten digits (Alpaydin and Kaynak). The black box learnt from the first 40 images alone, so
-it misreads other people's writing. 500 rows keep their label."""
+it misreads other people's writing. 300 rows keep their label."""
 
 
 def demo(out: PathLike = "trueup-demo", *, verbose: bool = False) -> dict[str, Run]:
@@ -61,4 +61,4 @@ def _digits() -> pd.DataFrame:
     black_box = LogisticRegression(max_iter=1000).fit(pixels[:40], digits[:40])
     pixels, digits = pixels[40:], digits[40:]
     scores = pd.DataFrame(black_box.predict_proba(pixels), pixels.index).add_prefix("p_")
-    return pd.concat([_keep_labels(digits, 500).rename("digit"), scores, pixels], axis=1)
+    return pd.concat([_keep_labels(digits, 300).rename("digit"), scores, pixels], axis=1)
