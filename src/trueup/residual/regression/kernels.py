@@ -129,6 +129,11 @@ class Terms:
     lag: Any = None
 
 
+def block_rows(centres: int) -> int:
+    """How many rows to take at once: their covariances fit the cache, yet fill a matrix product."""
+    return min(max(192, 96_000 // centres), 1024)
+
+
 def distances(
     a: Points, b: Points, relevance: Floats, matches: list[Bools], dtype: DTypeLike
 ) -> Floats:

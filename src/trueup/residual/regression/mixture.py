@@ -55,7 +55,8 @@ class Mixture:
         factors = [log_bayes_factors(spectrum, amplitudes, targets) for spectrum in self.spectra]
         return np.stack(factors) + np.log(self.weights)[:, None, None]
 
-    def smooth(self, targets: Floats) -> Smoothing:
+    def smooth(self, targets: Floats, *, one_scale: bool = False) -> Smoothing:
+        """With ``one_scale``, the likeliest Matérn kernel stands in for all of them."""
         amplitudes = self.amplitudes
         if targets.any():
             log_joint = self.log_joint(targets[:, None], amplitudes)[..., 0]
@@ -63,6 +64,12 @@ class Mixture:
             log_joint = np.log(self.weights)[:, None] + amplitudes.log_weights
         evidence = float(logsumexp(log_joint))
         probabilities = np.exp(log_joint - evidence)
+        curved = np.array([spectrum.kernel.matern > 0 for spectrum in self.spectra])
+        support = probabilities.sum(axis=1) * curved
+        if one_scale and support.sum() > _NEGLIGIBLE:
+            likeliest = probabilities[support.argmax()] * (support.sum() / support.max())
+            probabilities[curved] = 0.0
+            probabilities[support.argmax()] = likeliest
         # Dropping kernels without support saves evaluating them at every new row.
         probabilities[probabilities.sum(axis=1) < _NEGLIGIBLE] = 0.0
         probabilities /= probabilities.sum()

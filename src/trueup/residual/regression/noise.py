@@ -47,7 +47,7 @@ def log_spread(mixture: Mixture, errors: Floats) -> Smoothing:
     # The floor keeps a chance near-zero from dominating the log; it follows the local scale.
     for _ in range(2):
         logs = np.log(sizes + 0.25 * scale * np.mean(sizes / scale) + 1e-9)
-        smoothing = mixture.smooth(np.round(logs - logs.mean(), 12))
+        smoothing = mixture.smooth(np.round(logs - logs.mean(), 12), one_scale=True)
         scale = np.exp(smoothing.held_out)
     return smoothing
 

@@ -12,7 +12,7 @@ from trueup.residual.prior import Prior
 from trueup.residual.regression import evidence, noise
 from trueup.residual.regression.basis import choose_basis, fixed_rank
 from trueup.residual.regression.expansion import Expansion
-from trueup.residual.regression.kernels import Kernel, Points, prior_kernels
+from trueup.residual.regression.kernels import Kernel, Points, block_rows, prior_kernels
 from trueup.residual.regression.mixture import Mixture, Smoothing
 from trueup.residual.regression.spectrum import decompose, times_lower
 from trueup.residual.regression.tuning import MOST_TUNING_LABELS, tune
@@ -20,9 +20,12 @@ from trueup.storage import storable
 
 # The tuned kernel gets half of the prediction at this many labels, and more beyond.
 _TUNING_HALFWAY = 50
+# A share this small changes little, and would double the cost of every prediction.
+_LEAST_FIXED_SHARE = 0.075
 _BOOTSTRAP_LABELS = 6
-# Intervals use single precision if it moves them by less than this share of their spread.
-_ROUNDING = 1e-3
+# Intervals use single precision if it moves them by less than this share of their spread,
+# which is well within the sampling error of their quantiles.
+_ROUNDING = 5e-3
 
 
 @storable
@@ -59,7 +62,7 @@ class Posterior:
 
     def correction_and_spread(self, points: Points) -> tuple[Floats, Floats]:
         """The posterior mean, and the standard deviation of a new label's error around it."""
-        size = max(128, 64_000 // len(self.basis))
+        size = block_rows(len(self.basis))
         found = np.empty((2, len(points)))
         for rows in row_chunks(len(points), size):
             count = rows.stop - rows.start
@@ -87,7 +90,8 @@ class Posterior:
     @cached_property
     def _fixed(self) -> Expansion:
         coefficients = np.stack([self.mean, self.log_spread], axis=-1)
-        return Expansion.of(self.kernels[:-1], self.basis, coefficients[:-1])
+        coefficients[-1] = 0.0
+        return Expansion.of(self.kernels, self.basis, coefficients)
 
     @cached_property
     def _arithmetic(self) -> tuple[Floats, DTypeLike]:
@@ -176,7 +180,7 @@ def fit_residual(
     # The tuned kernel is already in units of the noise, so λ = 1 is the prior's median.
     single = Mixture([decompose(tuned.kernel, sound, basis)], np.ones(1), 1.0)
     sharp = single.smooth(targets)
-    share = len(targets) / (len(targets) + _TUNING_HALFWAY) if prior.shape_weights[-1] else 0.0
+    share = _tuned_share(len(targets)) if prior.shape_weights[-1] else 0.0
     ratio = float(np.exp(sharp.probabilities[0] @ np.log(single.amplitudes.ratios)))
     spectrum = single.spectra[0]
     held_out, spread = np.empty(len(points)), np.empty(len(points))
@@ -201,6 +205,11 @@ def fit_residual(
     log_evidence = float(weighed.log_evidence)
     at_cap = bool(0 < weighed.cap < log_evidence + 0.05)
     return Fit(posterior, log_evidence, at_cap, ordinary, wild, held_out, spread)
+
+
+def _tuned_share(labels: int) -> float:
+    fixed = _TUNING_HALFWAY / (labels + _TUNING_HALFWAY)
+    return 1 - fixed if fixed > _LEAST_FIXED_SHARE else 1.0
 
 
 def _signal_and_spread(mixture: Mixture, targets: Floats) -> tuple[Smoothing, Smoothing]:

@@ -12,7 +12,7 @@ from scipy.special import logsumexp
 
 from trueup.arrays import Floats, Ints, row_chunks
 from trueup.errors import NumericalError
-from trueup.residual.regression.kernels import Kernel, Points
+from trueup.residual.regression.kernels import Kernel, Points, block_rows
 
 # Beyond this many labels, the eigenvectors of a basis expansion are kept in single precision.
 _MOST_DOUBLE_LABELS = 10_000
@@ -113,7 +113,7 @@ def _nystrom(kernel: Kernel, points: Points, basis: Points, rank: int | None) ->
     features, gram = np.empty((len(points), len(used)), dtype), np.zeros_like(whiten)
     for batch in row_chunks(len(points), 4096):
         rows, block = points[batch], features[batch]
-        for part in row_chunks(len(rows), max(128, 64_000 // len(used))):
+        for part in row_chunks(len(rows), block_rows(len(used))):
             covariance = kernel(rows[part], centres)
             block[part] = times_lower(covariance, whiten, np.empty_like(covariance))
         gram += block.T @ block
