@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from charset_normalizer import from_bytes
+from bs4.dammit import UnicodeDammit
 from python_calamine import CalamineError
 
 from trueup.errors import InputError
@@ -94,9 +94,8 @@ def _from_arrow(rows: Any) -> pd.DataFrame:
 
 def _text_grid(path: Path) -> pd.DataFrame:
     """Every cell as text, from the header on."""
-    encodings = ["utf_8", "utf_16", "cp1252"]
-    decoded = from_bytes(path.read_bytes(), threshold=5.0, cp_isolation=encodings).best()
-    if decoded is None or "\0" in (text := str(decoded)):
+    text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "cp1252"]).unicode_markup
+    if text is None or "\0" in text:
         raise InputError(f"{path} is not a text table. Save it as CSV (UTF-8), xlsx or Parquet.")
     lines = io.StringIO(text, newline=None)
     head = list(islice(lines, _PEEK))
