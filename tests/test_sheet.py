@@ -1,5 +1,3 @@
-import io
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,6 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from trueup import InputError
+from trueup.inputs.tables import read_table
+from trueup.reporting.files import write_table
 from trueup.sheet import make_sheet, read_sheets
 
 ROWS = 300
@@ -50,13 +50,13 @@ def test_a_filled_sheet_gives_each_row_its_label_and_role():
     assert not found.skipped.any() and "30 are filled in" in repr(found)
 
 
-def test_a_spreadsheet_may_sort_reformat_and_add_to_the_sheet():
+@pytest.mark.parametrize("name", ["sheet.csv", "sheet.xlsx", "sheet.parquet"])
+def test_a_spreadsheet_may_sort_reformat_and_add_to_the_sheet(tmp_path, name):
     edited = filled().sort_values("size").drop(columns="trueup_role").assign(comment="ok")
-    edited = edited.assign(size=edited["size"].round(2), code=edited.code.astype(int), note=2)
+    edited = edited.assign(size=edited["size"].round(2), code=edited.code.astype(int))
     edited = edited.assign(day=edited.day.dt.strftime("%d/%m/%y")).iloc[:, ::-1]
-    book = io.BytesIO()
-    edited.reindex([*edited.index, 998, 999]).to_excel(book, index=False)
-    found = read_sheets([pd.read_excel(book, engine="calamine")], TABLE)
+    write_table([edited.reindex([*edited.index, 998, 999])], tmp_path / name, for_people=True)
+    found = read_sheets([read_table(tmp_path / name)], TABLE)
     pd.testing.assert_frame_equal(found.to_frame(), read_sheets([filled()], TABLE).to_frame())
 
 

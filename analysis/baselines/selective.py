@@ -86,9 +86,7 @@ def numpy_bounds(
     pool: np.ndarray, anchors: np.ndarray, labels: np.ndarray, margins: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Margin bounds for a constant of 1, as the formula reads, in float32 chunks."""
-    order = np.argsort(labels)
-    anchors, margins = anchors[order], margins[order].astype(np.float32)
-    starts = np.unique(labels[order], return_index=True)[1]
+    anchors, margins, starts = _by_class(anchors, labels, margins)
     squares, parts = (anchors**2).sum(axis=1), []
     for start in range(0, len(pool), 2048):
         chunk = pool[start : start + 2048]
@@ -101,9 +99,7 @@ def in_place_numpy_bounds(
     pool: np.ndarray, anchors: np.ndarray, labels: np.ndarray, margins: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """`numpy_bounds` tuned to allocate nothing but the matrix product."""
-    order = np.argsort(labels)
-    anchors, margins = anchors[order], margins[order].astype(np.float32)
-    starts = np.unique(labels[order], return_index=True)[1]
+    anchors, margins, starts = _by_class(anchors, labels, margins)
     squares, doubled = (anchors**2).sum(axis=1), -2 * anchors.T
     lower = np.empty((len(pool), len(starts)), dtype=np.float32)
     for start in range(0, len(pool), 2048):
@@ -115,6 +111,14 @@ def in_place_numpy_bounds(
         np.subtract(margins, block, out=block)
         lower[start : start + 2048] = np.maximum.reduceat(block, starts, axis=1)
     return _with_upper(lower)
+
+
+def _by_class(
+    anchors: np.ndarray, labels: np.ndarray, margins: np.ndarray
+) -> tuple[np.ndarray, ...]:
+    order = np.argsort(labels)
+    starts = np.unique(labels[order], return_index=True)[1]
+    return anchors[order], margins[order].astype(np.float32), starts
 
 
 def _with_upper(lower: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

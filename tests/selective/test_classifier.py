@@ -39,6 +39,7 @@ def true_error(model, X, f0, truth):
 
 X, Y, F0, TRUTH = pool()
 ROW = np.arange(len(Y))
+TABLE = pd.DataFrame(X).assign(row=ROW)
 
 
 @pytest.fixture(scope="module")
@@ -232,18 +233,28 @@ def test_it_works_with_scikit_learn():
         model.accept(X)
 
 
-@pytest.mark.parametrize(("rows", "pending"), [(500, 0), (440, 60)])
-def test_a_sheet_is_audited_whether_finished_or_not(rows, pending):
-    table = pd.DataFrame(X).assign(row=ROW)
-    sheet = make_sheet(table, X, 500, f0=F0)
-    sheet["trueup_label"] = first(Y[sheet.row], rows)
-    found = read_sheets([sheet.drop(index=300)], table)
+def fit_sheet(sheet, filled_rows):
+    found = read_sheets([sheet.assign(trueup_label=first(Y[sheet.row], filled_rows))], TABLE)
     marks = {"chosen": found.chosen, "skipped": found.skipped, "audit": found.audit}
-    model = SelectiveClassifier(max_error=0.15).fit(X, found.labels, f0=F0, **marks)
-    guarantee = model.guarantee_
-    assert (guarantee.skipped, guarantee.pending) == (1, pending)
-    assert guarantee.accepted_share > 0.5 and true_error(model, X, F0, TRUTH) < 0.15
-    np.testing.assert_array_equal(model.trained_, found.chosen)
+    return SelectiveClassifier().fit(X, found.labels, f0=F0, **marks)
+
+
+@pytest.mark.parametrize(("rows", "pending"), [(500, 0), (440, 59)])
+def test_a_sheets_marks_fix_what_trains_and_what_audits(rows, pending):
+    sheet = make_sheet(TABLE, X, 500, f0=F0)
+    model = fit_sheet(sheet.drop(index=300), rows)
+    assert (model.guarantee_.skipped, model.guarantee_.pending) == (1, pending)
+    assert set(ROW[model.trained_]) == set(sheet.row[:250]) and model.guarantee_.holds
+
+
+def test_the_guarantee_survives_reading_a_sheet_while_it_fills_up():
+    broken, shares = [], []
+    for seed in range(30):
+        sheet = make_sheet(TABLE, X, 400, random_state=seed)
+        readings = [fit_sheet(sheet, rows) for rows in (290, 340, 400)]
+        broken.append(max(true_error(model, X, F0, TRUTH) for model in readings) > 0.1)
+        shares.append([model.guarantee_.accepted_share for model in readings])
+    assert np.mean(broken) <= 0.1 and (np.mean(shares, axis=0)[1:] > [0.2, 0.5]).all()
 
 
 @pytest.mark.parametrize(

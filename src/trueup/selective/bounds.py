@@ -20,7 +20,7 @@ from trueup.selective.version_space import VersionSpace, rounding, version_space
 # Distances per chunk: 8 MB of float32 stays in the cache between the product and the maximum.
 _CHUNK_CELLS = 2**21
 # A row is done again if one of its distances may be too long by this share.
-_TOLERANCE = {np.float32: 2e-3, np.float64: 1e-9}
+_TOLERANCE: dict[type, float] = {np.float32: 2e-3, np.float64: 1e-9}
 
 
 @dataclass(frozen=True)

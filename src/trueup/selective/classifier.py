@@ -186,10 +186,11 @@ class SelectiveClassifier(ClassifierMixin, BlackBoxEstimator):
     def _obstacle(self, problem: Problem, guarantee: Guarantee) -> str:
         """Why no audit could pass, or nothing."""
         data = problem.data
-        counts = np.bincount(data.labels[data.labelled & ~problem.chosen], minlength=1)
-        counts = np.pad(counts, (0, len(data.classes) - len(counts)))
-        by_class = self.sampling == "auto" and looks_sampled_by_class(counts)
-        if problem.planned is None and (by_class or self.sampling == "by_class"):
+        sampled = data.labels[data.labelled & ~problem.chosen]
+        counts = np.bincount(sampled, minlength=len(data.classes))
+        implied = self.class_prior is not None or looks_sampled_by_class(counts)
+        by_class = implied if self.sampling == "auto" else self.sampling == "by_class"
+        if by_class and problem.planned is None:
             return (
                 "the labels were sampled by class, and an audit needs at least "
                 f"{guarantee.labels_needed} rows drawn at random"

@@ -104,6 +104,8 @@ def select_labels(
     weights: Floats = np.ones(len(rows))
     if f0 is not None:
         weights = _doubt(features[: len(rows)], probabilities[: len(rows)])
+        # Doubt in a crowded place is the kind that a nearby label can settle.
+        weights *= np.sqrt(graph.sum(axis=1))
     picks: Ints = np.empty(0, dtype=np.int64)
     if method == "ball":
         covered = cover.existing_cover(points, anchor_points, radius) > 0
