@@ -27,3 +27,7 @@ from .workflow.prediction import predict as predict
 from .workflow.running import run as run
 from .workflow.selecting import select as select
 from . import minimax as minimax
+from .diagnostics.cross_checks import cross_checks as cross_checks
+from .diagnostics.error_profile import where_wrong as where_wrong
+from .diagnostics.sensitivity import sensitivity as sensitivity
+from .reporting.diagnostic_figures import plot as plot

@@ -1,77 +1,39 @@
 """`ResidualRegressor`: a black box plus a gated Bayesian correction."""
 
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
+from sklearn.utils.validation import check_is_fitted
 
 from trueup.arrays import Bools, Floats, Ints, row_chunks
 from trueup.errors import InputError
 from trueup.inputs.black_box import call_black_box, numeric_output
-from trueup.inputs.features import (
-    CATEGORY,
-    DATE,
-    NUMBER,
-    FeatureEncoder,
-    Features,
-    location_and_scale,
-)
+from trueup.inputs.cells import as_numbers
+from trueup.inputs.features import CATEGORY, DATE, NUMBER, FeatureEncoder, Features
 from trueup.inputs.labels import numeric_labels
 from trueup.inputs.rows import as_frame, check_share, find_column, row_flags, row_values
 from trueup.inputs.units import Units, find_units, structure_columns
+from trueup.residual import sampled
 from trueup.residual.base import BlackBoxEstimator
 from trueup.residual.classifier import MAX_LABELS as MOST_CLASS_LABELS
 from trueup.residual.classifier import ResidualClassifier
 from trueup.residual.gate import MIN_UNITS, Gate, check_threshold
+from trueup.residual.nuts import Chains, Convergence
 from trueup.residual.prior import Prior
 from trueup.residual.regression.domain import Domain
-from trueup.residual.regression.kernels import Points
+from trueup.residual.regression.kernels import Points, block_rows
 from trueup.residual.regression.noise import error_quantiles
-from trueup.residual.regression.posterior import fit_residual
+from trueup.residual.regression.posterior import Fit, fit_residual
+from trueup.residual.training import Link, Scales, Training, tested_residuals
 from trueup.storage import storable
 
 MAX_LABELS = 100_000
-
-
-@storable
-@dataclass(frozen=True)
-class Scales:
-    """What standardises f0 and the residual, and the least value that a prediction may take."""
-
-    f0_centre: float
-    f0_scale: float
-    residual_scale: float
-    floor: float
-
-
-@storable
-@dataclass(frozen=True)
-class Training:
-    """The n distinct labelled rows, kept so that the fit can be checked and argued with.
-
-    Attributes
-    ----------
-    rows : (n,) int
-        Their positions in the fitted table.
-    partitions : list of (n,) int
-        The independent units, coarsest first.
-    held_out, spread : (n,)
-        The residual as predicted from the other labels, in units of `Scales.residual_scale`,
-        and the standard deviation of that prediction's error.
-    """
-
-    rows: Ints
-    labels: Floats
-    f0: Floats
-    points: Points
-    partitions: list[Ints]
-    wild: Bools
-    held_out: Floats
-    spread: Floats
+_CHOICES = {"link": ("identity", "log"), "noise": sampled.NOISES, "inference": ("auto", "nuts")}
 
 
 @storable
@@ -91,6 +53,14 @@ class ResidualRegressor(RegressorMixin, BlackBoxEstimator):
         pass predictions as ``f0=`` on each call.
     categorical
         Columns of numbers that are really category codes.
+    link : {"identity", "log"}
+        Whether the correction adds to f0 or multiplies it. Predictions are means under both.
+    noise : {"normal", "student", "varying", "varying_student"}
+        The likelihood: normal or Student-t, of one size or of a size that depends on the row.
+    inference : {"auto", "nuts"}
+        "auto" uses the closed form where there is one: normal noise without ``label_error``.
+    draws
+        The length of each of NUTS's four chains, and of its warm-up.
 
     Attributes
     ----------
@@ -100,6 +70,8 @@ class ResidualRegressor(RegressorMixin, BlackBoxEstimator):
         Positions of labels so far off that the correction leaves them out.
     encoder_
         ``encoder_.roles`` says how each column was read.
+    convergence_ : Convergence or None
+        How NUTS went, if it was used.
     """
 
     def __init__(
@@ -110,12 +82,20 @@ class ResidualRegressor(RegressorMixin, BlackBoxEstimator):
         *,
         f0: Any = None,
         categorical: Collection[Any] = (),
+        link: str = "identity",
+        noise: str = "normal",
+        inference: str = "auto",
+        draws: int = 500,
     ) -> None:
         self.prior = prior
         self.threshold = threshold
         self.random_state = random_state
         self.f0 = f0
         self.categorical = categorical
+        self.link = link
+        self.noise = noise
+        self.inference = inference
+        self.draws = draws
 
     def fit(
         self,
@@ -126,6 +106,7 @@ class ResidualRegressor(RegressorMixin, BlackBoxEstimator):
         groups: Any = None,
         time: Any = None,
         chosen: Any = None,
+        label_error: Any = None,
     ) -> Self:
         """Weigh the evidence for a correction and fit it.
 
@@ -142,10 +123,12 @@ class ResidualRegressor(RegressorMixin, BlackBoxEstimator):
         chosen : (rows,) bool or a column name, optional
             Labels that were not sampled at random. They train the correction, and set the
             width of intervals only if there are too few others.
+        label_error : (rows,) or a column name, optional
+            Each label's known standard error. Intervals are then for a label without it.
         """
-        check_threshold(self.threshold)
+        self._check_settings()
         # A refit that fails halfway must not leave a mixture of two models that looks fitted.
-        vars(self).pop("errors_", None)
+        self.__dict__.pop("errors_", None)
         prior = self.prior or Prior()
         frame = as_frame(X, y, f0)
         self._remember_columns(frame)
@@ -154,9 +137,15 @@ class ResidualRegressor(RegressorMixin, BlackBoxEstimator):
         black_box = numeric_output(output, frame)
         labelled = _usable_labels(labels, black_box)
         units = find_units(frame, labelled, labels, black_box, groups, time)
-        residuals = (labels - black_box)[units.rows]
+        is_log, rows = self.link == "log", units.rows
+        self.link_ = link = Link.log(labels[labelled], black_box) if is_log else Link()
+        residuals = link(labels[rows]) - link(black_box[rows])
+        known_error = _label_errors(label_error, frame, rows)
+        needs_nuts = self.inference == "nuts" or self.noise != "normal" or known_error.any()
+        if needs_nuts:
+            sampled.check_labels(residuals)
 
-        exclude = structure_columns(frame, y=y, chosen=chosen)
+        exclude = structure_columns(frame, y=y, chosen=chosen, label_error=label_error)
         exclude |= dict.fromkeys(output.columns if output else (), "it is f0")
         group_column = [find_column(groups, frame.columns)] if isinstance(groups, str) else []
         self.encoder_ = FeatureEncoder.fit(
@@ -165,72 +154,85 @@ class ResidualRegressor(RegressorMixin, BlackBoxEstimator):
             categorical=[*self.categorical, *group_column],
             exclude=exclude,
         )
-        self.scales_ = _scales(labels[labelled], black_box, residuals)
-        features = self.encoder_.transform(frame.iloc[units.rows])
-        numbers = self._numbers(features, black_box[units.rows])
+        self.scales_ = Scales.of(link(labels[labelled]), link(black_box), residuals)
+        features = self.encoder_.transform(frame.iloc[rows])
+        numbers = self._numbers(features, black_box[rows])
         points = self._place_labels(numbers, features, units, time, bool(group_column))
 
         partitions = units.partitions(residuals)
         targets = residuals / self.scales_.residual_scale
         rng = np.random.default_rng(self.random_state)
-        fit = fit_residual(prior, points, targets, partitions, rng)
-        self.posterior_ = fit.posterior
-        self.wild_rows_ = np.flatnonzero(labelled)[fit.wild[units.copy_of]]
+        fit = tested = fit_residual(prior, points, targets, partitions, rng)
+        if is_log:
+            relative = tested_residuals(labels[rows], black_box[rows], link)
+            seeded = np.random.default_rng(self.random_state)
+            tested = fit_residual(prior, points, relative, partitions, seeded)
+        self.posterior_: Any = fit.posterior
         self.training_ = Training(
-            units.rows,
-            labels[units.rows],
-            black_box[units.rows],
+            rows,
+            labels[rows],
+            black_box[rows],
+            features.numeric,
             points,
             partitions,
+            targets,
             fit.wild,
             fit.held_out,
             fit.spread,
+            ~row_flags(chosen, frame, "chosen")[rows],
         )
+        self.chains_: Chains | None = None
+        self.convergence_: Convergence | None = None
+        if needs_nuts:
+            known_error *= link.slope(labels[rows]) / self.scales_.residual_scale
+            self._sample(prior, fit, known_error, rng)
+        if is_log:
+            self.link_ = link.smeared(self.training_, self.scales_.residual_scale)
+        self.wild_rows_ = np.flatnonzero(labelled)[self.training_.wild[units.copy_of]]
+
         count = int(partitions[0].max()) + 1
-        evidence = (fit.log_evidence, count, self.threshold, prior.odds, bool(fit.at_cap))
-        self.gate_ = Gate(*evidence, fit.ordinary_log_evidence)
+        evidence = (tested.log_evidence, count, self.threshold, prior.odds, bool(tested.at_cap))
+        self.gate_ = Gate(*evidence, tested.ordinary_log_evidence)
         if (values := _two_values(labels[labelled], black_box)) is not None:
             outcome, chance = ((v - values[0]) / np.ptp(values) for v in (labels, black_box))
             gate = self._yes_no_gate(frame, outcome, chance, groups=groups, time=time)
             self.gate_ = replace(gate, threshold=self.threshold, prior_odds=prior.odds)
-
-        errors = (targets - self.gate_.weight * fit.held_out) / self._with_withheld(
-            fit.held_out, fit.spread
-        )
-        # A wild label keeps its place in the tail without setting the tail's length.
-        largest = np.abs(errors[~fit.wild]).max()
-        random = ~row_flags(chosen, frame, "chosen")[units.rows]
-        self.errors_ = np.clip(errors[random] if random.sum() >= 30 else errors, -largest, largest)
+        self.errors_ = self._standard_errors()
         return self
 
     def predict(self, X: Any, f0: Any = None) -> Floats:
         """(rows,) corrected predictions: exactly f0 while the gate is shut, NaN where f0 is."""
         frame, black_box = self._read(X, f0)
         predictions = black_box.copy()
-        if self.gate_.is_open:
-            for rows, points, _ in self._chunks(frame, black_box):
-                correction = self.posterior_.correction(points)
-                predictions[rows] = self._corrected(black_box[rows], correction)
+        for rows, points, _ in self._chunks(frame, black_box) if self.gate_.is_open else ():
+            predictions[rows] = self._means(black_box[rows], points)
         return predictions
 
     def predict_interval(self, X: Any, f0: Any = None, level: float = 0.9) -> Floats:
         """(rows, 2) bounds that hold a new label with probability ``level``."""
-        check_share(level, "level")
+        quantiles = self._quantiles(level)
         frame, black_box = self._read(X, f0)
-        quantiles = self.scales_.residual_scale * np.array(error_quantiles(self.errors_, level))
         bounds = np.full((len(frame), 2), np.nan)
         for rows, points, excess in self._chunks(frame, black_box):
-            correction, spread = self.posterior_.correction_and_spread(points)
-            spread = self._with_withheld(correction, spread)
-            # Far from the labels, neither the correction nor the noise there is known.
-            widest = np.maximum(
-                spread, self.posterior_.noise * np.exp(self.posterior_.spread_range[1])
-            )
-            spread = np.where(excess > 1, widest * (1 + np.log(np.maximum(excess, 1))), spread)
-            centre = self._corrected(black_box[rows], correction)
-            floor = np.minimum(self.scales_.floor, centre)
-            bounds[rows] = np.maximum(centre + quantiles[:, None] * spread, floor).T
+            bounds[rows] = self._bounds(black_box[rows], points, excess, quantiles)
         return bounds
+
+    def predict_frame(self, X: Any, f0: Any = None, level: float = 0.9) -> pd.DataFrame:
+        """`predict`, `predict_interval` and `is_outside` in one pass, under X's index.
+
+        The columns are ``prediction``, ``lower``, ``upper`` and ``outside``.
+        """
+        quantiles = self._quantiles(level)
+        frame, black_box = self._read(X, f0)
+        predictions, bounds = black_box.copy(), np.full((len(frame), 2), np.nan)
+        outside = np.zeros(len(frame), dtype=bool)
+        for rows, points, excess in self._chunks(frame, black_box):
+            if self.gate_.is_open:
+                predictions[rows] = self._means(black_box[rows], points)
+            bounds[rows] = self._bounds(black_box[rows], points, excess, quantiles)
+            outside[rows] = excess > 1
+        columns = {"prediction": predictions, "lower": bounds[:, 0], "upper": bounds[:, 1]}
+        return pd.DataFrame(columns | {"outside": outside}, frame.index)
 
     def is_outside(self, X: Any, f0: Any = None) -> Bools:
         """(rows,) true where f0 or a covariate is beyond the labels' range by over its width."""
@@ -249,6 +251,56 @@ class ResidualRegressor(RegressorMixin, BlackBoxEstimator):
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "errors_")
+
+    def _check_settings(self) -> None:
+        check_threshold(self.threshold)
+        for name, choices in _CHOICES.items():
+            if (value := getattr(self, name)) not in choices:
+                raise InputError(f"{name} must be one of {choices}, not {value!r}.")
+
+    def _sample(self, prior: Prior, fit: Fit, error: Floats, rng: np.random.Generator) -> None:
+        """Run NUTS. With normal noise alone it samples the posterior that already predicts."""
+        if self.noise == "normal" and not error.any():
+            self.chains_ = sampled.sample_mixture(prior, self.training_, self.draws, rng)
+        else:
+            self.chains_, self.posterior_, self.training_ = sampled.sample_noise_model(
+                prior, fit, self.training_, self.noise, error, self.draws, rng
+            )
+        self.convergence_ = self.chains_.convergence
+
+    def _standard_errors(self) -> Floats:
+        """The gated model's held-out errors over their sizes, which calibrate intervals."""
+        known = self.training_
+        errors = known.targets - self.gate_.weight * known.held_out
+        errors /= self._with_withheld(known.held_out, known.spread)
+        # A wild label keeps its place in the tail without setting the tail's length.
+        largest = np.abs(errors[~known.wild]).max()
+        calibrating = errors[known.is_random] if known.is_random.sum() >= 30 else errors
+        return np.clip(calibrating, -largest, largest)
+
+    def _means(self, black_box: Floats, points: Points) -> Floats:
+        if not self.link_.is_log:
+            return self._corrected(black_box, self.posterior_.correction(points))
+        correction, spread = self.posterior_.correction_and_spread(points)
+        mean = self.link_.mean(black_box, self.scales_.residual_scale * correction, spread)
+        return black_box + self.gate_.weight * (mean - black_box)
+
+    def _quantiles(self, level: float) -> Floats:
+        check_share(level, "level")
+        check_is_fitted(self)
+        return self.scales_.residual_scale * np.array(error_quantiles(self.errors_, level))
+
+    def _bounds(
+        self, black_box: Floats, points: Points, excess: Floats, quantiles: Floats
+    ) -> Floats:
+        correction, spread = self.posterior_.correction_and_spread(points)
+        spread = self._with_withheld(correction, spread)
+        # Far from the labels, neither the correction nor the noise there is known.
+        widest = np.maximum(spread, self.posterior_.noise * np.exp(self.posterior_.spread_range[1]))
+        spread = np.where(excess > 1, widest * (1 + np.log(np.maximum(excess, 1))), spread)
+        centre = self._corrected(self.link_(black_box), correction)
+        floor = np.minimum(self.scales_.floor, centre)
+        return self.link_.inverse(np.maximum(centre + quantiles[:, None] * spread, floor).T)
 
     def _yes_no_gate(
         self, frame: pd.DataFrame, outcome: Floats, chance: Floats, **structure: Any
@@ -272,7 +324,7 @@ class ResidualRegressor(RegressorMixin, BlackBoxEstimator):
         return frame, numeric_output(call_black_box(self.f0, f0, X, frame), frame)
 
     def _numbers(self, features: Features, black_box: Floats) -> Floats:
-        standard = (black_box - self.scales_.f0_centre) / self.scales_.f0_scale
+        standard = (self.link_(black_box) - self.scales_.f0_centre) / self.scales_.f0_scale
         return np.column_stack([standard, features.numeric])
 
     def _place_labels(
@@ -307,7 +359,7 @@ class ResidualRegressor(RegressorMixin, BlackBoxEstimator):
     ) -> Iterator[tuple[Ints, Points, Floats]]:
         """The rows that have an f0, encoded in large pieces and yielded in cache-sized ones."""
         basis = self.posterior_.basis
-        for piece in row_chunks(len(frame), 4_000_000 // max(basis.linear.shape[1], 40)):
+        for piece in row_chunks(len(frame), 1_000_000 // max(basis.linear.shape[1], 40)):
             known = np.flatnonzero(np.isfinite(black_box[piece]))
             features = self.encoder_.transform(frame.iloc[piece])[known]
             numbers = self._numbers(features, black_box[piece][known])
@@ -315,7 +367,7 @@ class ResidualRegressor(RegressorMixin, BlackBoxEstimator):
             codes[:, : features.codes.shape[1]] = features.codes
             points = self.domain_.points(numbers, codes, self._times(features))
             excess = self.domain_.excess(numbers)
-            for rows in row_chunks(len(known), max(128, 64_000 // len(basis))):
+            for rows in row_chunks(len(known), block_rows(len(basis))):
                 yield piece.start + known[rows], points[rows], excess[rows]
 
     def _with_withheld(self, correction: Floats, spread: Floats) -> Floats:
@@ -339,22 +391,21 @@ def _usable_labels(labels: Floats, black_box: Floats) -> Bools:
     return labelled
 
 
+def _label_errors(label_error: Any, frame: pd.DataFrame, rows: Ints) -> Floats:
+    if label_error is None:
+        return np.zeros(len(rows))
+    errors = as_numbers(row_values(label_error, frame, "label_error"))[rows]
+    if (unusable := ~(errors >= 0)).any():
+        raise InputError(
+            f"label_error is missing or negative in row {frame.index[rows[unusable][0]]}. "
+            "Give every label its standard error, with 0 for an exact one."
+        )
+    return errors
+
+
 def _two_values(labels: Floats, black_box: Floats) -> Floats | None:
     """The two values of a yes/no target, if f0 stays between them."""
     values = np.array([0.0, 1.0]) if np.isin(labels, [0, 1]).all() else np.unique(labels)
     between = values[0] <= np.nanmin(black_box) and np.nanmax(black_box) <= values[-1]
     is_yes_no = len(values) == 2 and between and MIN_UNITS <= len(labels) <= MOST_CLASS_LABELS
     return values if is_yes_no else None
-
-
-def _scales(labels: Floats, black_box: Floats, residuals: Floats) -> Scales:
-    centre, scale = location_and_scale(black_box[:, None])
-    sizes = np.abs(residuals[residuals != 0])
-    # Labels that pile up at zero and never go below, such as rain or counts, cannot be negative.
-    stops_at_zero = labels.min() == 0 and np.mean(labels == 0) >= 0.05 and np.sum(labels == 0) >= 3
-    return Scales(
-        float(centre[0]),
-        float(scale[0]),
-        float(np.median(sizes)) if len(sizes) else 1.0,
-        0.0 if stops_at_zero else -np.inf,
-    )

@@ -1,0 +1,269 @@
+"""`sensitivity`: how far the conclusions rest on the priors."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from html import escape
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import logit
+
+from trueup.diagnostics.subject import Subject
+from trueup.diagnostics.sweeps import ClassifierSweep, Record, regression_records
+from trueup.errors import InputError
+from trueup.residual.classifier import ResidualClassifier
+from trueup.residual.gate import Gate
+from trueup.residual.prior import Prior
+from trueup.residual.regressor import ResidualRegressor
+from trueup.results import Result
+
+COLUMNS = (
+    "setting", "value", "is_fitted", "gate_probability", "gate_open", "prediction_change",
+    "relative_loss", "accepted_share", "accepted_error", "risk", "risk_lower", "risk_upper",
+)  # fmt: skip
+_ODDS = 10.0 ** np.arange(-3, 3.1, 0.5)
+_AMPLITUDES = 2.0 ** np.arange(-5, 6)
+# The class prior whose mean is moved is worth this many labels.
+_CLASS_STRENGTH = 100.0
+_NAMES = {
+    "amplitude": "amplitude",
+    "length_scale": "length scale",
+    "smoothness": "smoothness",
+    "odds": "prior odds",
+    "prior": "prior number",
+    "class_share": "share of class {}",
+    "class_strength": "class prior's strength",
+    "lipschitz": "Lipschitz constant",
+}
+
+type Values = Sequence[float] | np.ndarray | float | None
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Sensitivity(Result):
+    """One row for each setting and value. `trueup.plot` draws it.
+
+    Attributes
+    ----------
+    table
+        ``prediction_change`` is how far held-out predictions move: over f0's RMSE for numbers, in
+        total variation for classes. ``relative_loss`` is their squared error or log loss over
+        f0's. ``risk`` is f0's error rate under a class prior, with a 90% interval.
+    tipping_points
+        One sentence for each setting.
+    names
+        Each setting in words.
+    """
+
+    table: pd.DataFrame
+    tipping_points: tuple[str, ...]
+    names: dict[str, str]
+    gate: Gate
+
+    def headline(self) -> str:
+        return "\n".join(self.tipping_points)
+
+    def to_frame(self) -> pd.DataFrame:
+        return self.table.copy()
+
+    def _repr_html_(self) -> str:
+        items = "".join(f"<li>{escape(sentence)}</li>" for sentence in self.tipping_points)
+        return f"<ul>{items}</ul>{self.table.to_html(max_rows=12, float_format='{:.3g}'.format)}"
+
+
+def sensitivity(
+    model: Any,
+    *,
+    amplitude: Values = None,
+    length_scale: Values = None,
+    smoothness: Values = None,
+    odds: Values = None,
+    priors: Sequence[Prior] = (),
+    class_share: Values = None,
+    class_strength: Values = None,
+    for_class: Any = None,
+    lipschitz: Values = None,
+    refit: bool = False,
+) -> Sensitivity:
+    """Vary one prior setting at a time, and see what changes.
+
+    Each setting takes the values to try: None for a default range, or ``()`` to skip it.
+
+    Parameters
+    ----------
+    model
+        A fitted regressor or classifier, or `trueup.run`'s result.
+    amplitude, length_scale, smoothness, odds
+        As in `Prior`, with one length scale in place of the mixture of them. A classifier's
+        amplitude and length scale are multiples of its own, and it has no smoothness.
+    priors
+        Whole priors to try on a regressor.
+    class_share, for_class
+        The class prior's mean for one class; by default that which moves f0's error rate most.
+    class_strength
+        How many labels the class prior is worth; ``inf`` for known shares.
+    lipschitz
+        Constants at which to certify a `SelectiveClassifier`'s audit rows. This needs JAX.
+    refit
+        Fit a regressor afresh for each prior, tuned kernel included, instead of reweighting.
+    """
+    subject = Subject.of(model)
+    corrector, names = subject.corrector, dict(_NAMES)
+    asked = {"amplitude": amplitude, "length_scale": length_scale, "odds": odds}
+    of_classes = {"class_share": class_share, "class_strength": class_strength}
+    if subject.selective is None:
+        _refuse({"lipschitz": lipschitz}, "a SelectiveClassifier")
+    if isinstance(corrector, ResidualRegressor):
+        _refuse(of_classes | {"for_class": for_class}, "a classifier")
+        records = _vary_regressor(corrector, asked | {"smoothness": smoothness}, priors, refit)
+    else:
+        _refuse({"smoothness": smoothness, "priors": priors}, "a regressor")
+        sweep = ClassifierSweep(corrector, subject)
+        position = _class_position(corrector, sweep, for_class)
+        names["class_share"] = names["class_share"].format(corrector.classes_[position])
+        records = list(_vary_classifier(sweep, asked | of_classes, position))
+    if subject.selective is not None and (lipschitz is None or np.size(lipschitz)):
+        constants = None if lipschitz is None else _values("lipschitz", lipschitz, ())
+        records += [
+            _place("lipschitz", row.lipschitz, math.nan)
+            | {"accepted_share": row.forced_share, "accepted_error": row.error_rate}
+            for row in subject.selective.lipschitz_sweep(constants).itertuples()
+        ]
+    if not records:
+        raise InputError("Every setting is skipped. Leave one as None, or give it values to try.")
+    table = pd.DataFrame(records)
+    table = table[[column for column in COLUMNS if column in table]]
+    unit = "of f0's error" if isinstance(corrector, ResidualRegressor) else "in probability"
+    sentences = [
+        _tipping_point(setting, names[setting], rows, corrector.gate_, unit)
+        for setting, rows in table.groupby("setting", sort=False)
+    ]
+    return Sensitivity(table, tuple(sentences), names, corrector.gate_)
+
+
+def _refuse(settings: dict[str, Any], needs: str) -> None:
+    for name, values in settings.items():
+        if values is not None and np.size(values):
+            raise InputError(f"{name} applies only to {needs}. Leave it out.")
+
+
+def _values(name: str, given: Values, default: Any) -> list[float]:
+    values = np.unique(np.asarray(default if given is None else given, dtype=float))
+    highest = {"class_share": 1.0}.get(name, math.inf)
+    if not ((values > 0) & ((values < highest) | (name == "class_strength"))).all():
+        limit = " and below 1" if name == "class_share" else ""
+        raise InputError(f"The values of {name} must be numbers above 0{limit}, not {given!r}.")
+    return values.tolist()
+
+
+def _place(setting: str, value: float, fitted: float) -> Record:
+    return {"setting": setting, "value": value, "is_fitted": math.isclose(value, fitted)}
+
+
+def _vary_regressor(
+    model: ResidualRegressor, asked: dict[str, Values], others: Sequence[Prior], refit: bool
+) -> list[Record]:
+    prior = model.prior or Prior()
+    if not all(isinstance(other, Prior) for other in others):
+        raise InputError("priors must be a list of trueup.Prior.")
+    is_curved = prior.shape_weights[-1] > 0
+    defaults = {
+        "odds": prior.odds * _ODDS,
+        "amplitude": prior.amplitude * _AMPLITUDES,
+        "length_scale": prior.length_scales * is_curved,
+        "smoothness": (0.5, 1.5, 2.5) * is_curved,
+    }
+    places, priors = [], []
+    for name, default in defaults.items():
+        for value in _values(name, asked[name], default):
+            change: Any = {"length_scales": (value,)} if name == "length_scale" else {name: value}
+            priors.append(replace(prior, **change))
+            places.append(_place(name, value, value if priors[-1] == prior else math.nan))
+    for number, other in enumerate(others):
+        priors.append(other)
+        places.append(_place("prior", number, number if other == prior else math.nan))
+    found = regression_records(model, priors, refit)
+    return [place | record for place, record in zip(places, found, strict=True)]
+
+
+def _class_position(model: ResidualClassifier, sweep: ClassifierSweep, for_class: Any) -> int:
+    if for_class is None:
+        return sweep.weightiest_class()
+    position = model.class_encoder_.codes(pd.Series([for_class], name="for_class"), "Name one.")[0]
+    if position < 0:
+        raise InputError("for_class is empty. Name a class, or leave it out.")
+    return int(position)
+
+
+def _vary_classifier(
+    sweep: ClassifierSweep, asked: dict[str, Values], position: int
+) -> Iterator[Record]:
+    for name, default, vary in (
+        ("odds", _ODDS, sweep.with_odds),
+        ("amplitude", (0.25, 1, 4), sweep.with_amplitude),
+        ("length_scale", (0.5, 1, 2), sweep.with_length_scale),
+    ):
+        for value in _values(name, asked[name], default):
+            yield _place(name, value, 1.0) | vary(value)
+    own = sweep.shares[position]
+    odds = own / (1 - own) * np.array([0.5, 1, 2])
+    for share in _values("class_share", asked["class_share"], odds / (1 + odds)):
+        shares = sweep.shares * (1 - share) / (1 - own)
+        shares[position] = share
+        yield _place("class_share", share, own) | sweep.with_class_prior(shares, _CLASS_STRENGTH)
+    for strength in _values("class_strength", asked["class_strength"], (10, 100, 1000)):
+        record = sweep.with_class_prior(sweep.shares, strength)
+        yield _place("class_strength", strength, math.nan) | record
+
+
+def _tipping_point(setting: str, name: str, rows: pd.DataFrame, gate: Gate, unit: str) -> str:
+    if setting == "odds":
+        return _odds_in_words(gate)
+    tried = f"{name} {_span(rows.value, '{:.4g}')}"
+    if setting == "lipschitz":
+        kept = rows.accepted_share
+        sentence = f"With the {tried}, the share of audit rows forced is {_span(kept, '{:.0%}')}"
+        most = rows.loc[kept.idxmax()]
+        if most.accepted_share > 0:
+            sentence += f"; most at {most.value:.3g}, where {most.accepted_error:.1%} are wrong"
+        return sentence + "."
+    tipped = (rows.gate_open != gate.is_open).to_numpy()
+    verdict = f"the gate stays {'open' if gate.is_open else 'shut'}"
+    if tipped.any():
+        verdict = f"the gate {'shuts' if gate.is_open else 'opens'} {_runs(rows.value, tipped)}"
+    parts = [verdict]
+    if (change := rows.prediction_change.max()) >= 5e-4:
+        parts.append(f"predictions move by up to {change:.1%} {unit}")
+    if "accepted_share" in rows and rows.accepted_share.nunique() > 1:
+        parts.append(f"the accepted share is {_span(rows.accepted_share, '{:.0%}')}")
+    if "risk" in rows and rows.risk.notna().any():
+        parts.append(f"f0's estimated error rate is {_span(rows.risk, '{:.1%}')}")
+    return f"With the {tried}, {'; '.join(parts)}."
+
+
+def _odds_in_words(gate: Gate) -> str:
+    if not gate.has_enough_units:
+        return "The gate stays shut at any prior odds: there are too few independent units."
+    if gate.threshold in (0, 1):
+        return f"With a threshold of {gate.threshold:g}, the prior odds cannot move the gate."
+    # The gate is open exactly when the odds times the Bayes factor pass the threshold's odds.
+    log_odds = logit(gate.threshold) - gate.log_bayes_factor
+    size = float(f"{math.exp(min(abs(log_odds), math.log(1e9))):.2g}")
+    ratio = f"{size:,.1f}".removesuffix(".0")
+    ratio = f"1:{ratio}" if log_odds < 0 else f"{ratio}:1"
+    if gate.is_open:
+        return f"The gate stays open for prior odds above {ratio}."
+    return f"The gate stays shut for prior odds below {ratio}."
+
+
+def _span(values: pd.Series, form: str) -> str:
+    low, high = form.format(values.min()), form.format(values.max())
+    return f"at {low}" if low == high else f"from {low} to {high}"
+
+
+def _runs(values: pd.Series, marked: Any) -> str:
+    """The marked stretches of the sorted values, in words."""
+    stretch = np.cumsum(~marked)[marked]
+    return " and ".join(_span(part, "{:.4g}") for _, part in values[marked].groupby(stretch))

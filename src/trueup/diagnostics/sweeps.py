@@ -1,0 +1,212 @@
+"""What a fitted model would have concluded under other settings: one record for each."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import softmax
+
+from trueup.arrays import Floats
+from trueup.diagnostics.reweighting import PriorFamily
+from trueup.diagnostics.subject import Subject
+from trueup.inputs.black_box import call_black_box
+from trueup.residual.classification.problem import Problem
+from trueup.residual.classifier import ResidualClassifier
+from trueup.residual.gate import Gate
+from trueup.residual.prior import Prior
+from trueup.residual.regression.posterior import fit_residual, weigh
+from trueup.residual.regressor import ResidualRegressor
+from trueup.residual.training import tested_residuals
+from trueup.rewrite.class_prior import ClassPrior
+from trueup.rewrite.metrics import SMALLEST_PROBABILITY
+from trueup.rewrite.risk import estimate_risk
+from trueup.selective.audit import confidence_scores
+
+_MOST_SCORED = 2000
+_POOL_SAMPLE = 2000
+# Each class's loss is a control, and beyond this many the pool costs more than it tells.
+_MOST_POOLED_CLASSES = 30
+
+type Record = dict[str, Any]
+
+
+def regression_records(
+    model: ResidualRegressor, priors: Sequence[Prior], refit: bool
+) -> Iterator[Record]:
+    """The gate and the held-out predictions under each prior."""
+    training, fitted = model.training_, model.gate_
+    priors = [model.prior or Prior(), *priors]
+    scored = ~training.wild & (training.is_random if training.is_random.sum() >= 30 else True)
+    rows = np.flatnonzero(scored)[:: 1 + scored.sum() // _MOST_SCORED]
+    evidence, held_out = (_refitted if refit else _reweighted)(model, priors, rows)
+    # Measuring from the first prior's result cancels the noise of resampling.
+    evidence = fitted.log_bayes_factor + evidence - evidence[0]
+    if fitted.ordinary_log_bayes_factor is None:  # a yes/no target has the classifier's gate
+        evidence[:] = fitted.log_bayes_factor
+    targets, before = training.targets[rows], fitted.weight * held_out[0]
+    loss = np.mean(targets**2) or 1.0
+    for prior, log_factor, predicted in zip(priors[1:], evidence[1:], held_out[1:], strict=True):
+        gate = replace(fitted, log_bayes_factor=float(log_factor), prior_odds=prior.odds)
+        after = gate.weight * predicted
+        yield _gate_record(gate) | {
+            "prediction_change": math.sqrt(np.mean((after - before) ** 2) / loss),
+            "relative_loss": np.mean((targets - after) ** 2) / loss if targets.any() else 1.0,
+        }
+
+
+def _reweighted(model: ResidualRegressor, priors: list[Prior], rows: Any) -> tuple[Floats, Floats]:
+    training, rng = model.training_, np.random.default_rng(_seed(model))
+    family = PriorFamily.of(priors, training.points, rng)
+    tested = tested_residuals(training.labels, training.f0, model.link_)
+    weighed = weigh(family.mixture, tested, training.partitions, rng, family.log_factors)
+    return weighed.log_evidence, family.held_out(training.tamed, rows)
+
+
+def _refitted(model: ResidualRegressor, priors: list[Prior], rows: Any) -> tuple[Floats, Floats]:
+    training = model.training_
+    tested = tested_residuals(training.labels, training.f0, model.link_)
+
+    def fit(prior: Prior, residuals: Floats) -> Any:
+        rng = np.random.default_rng(_seed(model))
+        return fit_residual(prior, training.points, residuals, training.partitions, rng)
+
+    found = {}
+    for prior in {replace(prior, odds=1.0) for prior in priors}:
+        corrected = fit(prior, training.targets)
+        gate = fit(prior, tested) if model.link_.is_log else corrected
+        found[prior] = gate.log_evidence, corrected.held_out[rows]
+    evidence, held_out = zip(*(found[replace(prior, odds=1.0)] for prior in priors), strict=True)
+    return np.array(evidence), np.array(held_out)
+
+
+def _seed(model: ResidualRegressor) -> int:
+    return int(model.random_state) if isinstance(model.random_state, int | np.integer) else 0
+
+
+def _gate_record(gate: Gate) -> Record:
+    return {"gate_probability": gate.probability, "gate_open": gate.is_open}
+
+
+class ClassifierSweep:
+    """Refits a classifier's labelled rows under other priors, and re-estimates f0's error rate."""
+
+    def __init__(self, model: ResidualClassifier, subject: Subject) -> None:
+        self.model, self.subject = model, subject
+        self.problem = problem = model.labelled_problem()
+        labels, counts = problem.training.labels, problem.class_counts
+        self.shares = (counts + 0.5) / (counts + 0.5).sum()
+        self.weights = 1.0 * problem.is_sampled if counts.any() else np.ones(len(labels))
+        if problem.shares is not None:
+            self.shares = softmax(np.log(np.maximum(problem.shares, 1e-6)))
+            self.weights *= (self.shares / np.maximum(counts, 1))[labels]
+        self.weights /= self.weights.sum()
+        self.corrected = self._held_out(problem)
+        self.before = self._gated(model.gate_, self.corrected)
+        self.losses, self.labels = self._losses()
+
+    def with_odds(self, odds: float) -> Record:
+        return self._record(replace(self.model.gate_, prior_odds=odds), self.corrected)
+
+    def with_amplitude(self, amplitude: float) -> Record:
+        if amplitude == 1:
+            return self._as_fitted()
+        training = replace(self.problem.training, amplitude=amplitude)
+        return self._refitted(replace(self.problem, training=training))
+
+    def with_length_scale(self, stretch: float) -> Record:
+        if stretch == 1:
+            return self._as_fitted()
+        design = self.problem.training.design
+        # A power of exp(-decay · distance²) is the same kernel at another length scale.
+        kernels = {
+            name: kernel if name == "linear" else kernel ** (stretch**-2)
+            for name, kernel in design.kernels.items()
+        }
+        training = replace(self.problem.training, design=replace(design, kernels=kernels))
+        return self._refitted(replace(self.problem, training=training))
+
+    def with_class_prior(self, shares: Floats, strength: float) -> Record:
+        """Only a model of labels that were sampled by class uses the shares itself."""
+        problem, record = self.problem, self._as_fitted()
+        if problem.shares is not None and not np.allclose(shares, self.shares):
+            bias = problem.training.expected_bias + np.log(shares / self.shares)
+            record = self._refitted(problem.with_shares(shares, bias))
+        if not (self.labels >= 0).any():
+            return record
+        known = math.isinf(strength)
+        estimate = estimate_risk(
+            self.losses,
+            np.where(self.labels < 0, np.nan, self.labels),
+            sampling=self.model.sampling_,
+            class_prior=ClassPrior.known(shares)
+            if known
+            else ClassPrior.dirichlet(strength * shares),
+            classes=range(len(shares)),
+        )
+        # That interval takes the labels to be independent.
+        is_independent = problem.training.units.max() + 1 == len(problem.f0)
+        low, high = estimate.interval if is_independent else (math.nan, math.nan)
+        return record | {"risk": estimate.value, "risk_lower": low, "risk_upper": high}
+
+    def weightiest_class(self) -> int:
+        """The class whose share moves f0's error rate most."""
+        labels, classes = self.problem.training.labels, len(self.shares)
+        wrong = self.problem.f0.argmax(axis=1) != labels
+        rates = (np.bincount(labels, wrong, classes) + wrong.mean()) / (
+            np.bincount(labels, minlength=classes) + 1
+        )
+        return int(np.argmax(self.shares * np.abs(rates - self.shares @ rates)))
+
+    def _as_fitted(self) -> Record:
+        return self._record(self.model.gate_, self.corrected)
+
+    def _refitted(self, problem: Problem) -> Record:
+        return self._record(
+            problem.gate(self.model.gate_.threshold, self.model.seed_), self._held_out(problem)
+        )
+
+    def _held_out(self, problem: Problem) -> Floats:
+        correction, terms = problem.training.fit_with_terms(np.arange(len(problem.f0)))
+        return correction.combine(problem.training.design.logits, terms)
+
+    def _gated(self, gate: Gate, corrected: Floats) -> Floats:
+        return self.problem.f0 + gate.weight * (corrected - self.problem.f0)
+
+    def _record(self, gate: Gate, corrected: Floats) -> Record:
+        after, labels = self._gated(gate, corrected), self.problem.training.labels
+        given = np.stack([after, self.problem.f0])[:, np.arange(len(labels)), labels]
+        loss, f0_loss = -np.log(np.maximum(given, SMALLEST_PROBABILITY)) @ self.weights
+        record = _gate_record(gate) | {
+            "prediction_change": self.weights @ np.abs(after - self.before).sum(axis=1) / 2,
+            "relative_loss": loss / f0_loss if f0_loss else 1.0,
+        }
+        if self.subject.selective is None:
+            return record
+        audit = self.subject.selective.guarantee_
+        then, now = (
+            self.weights @ (confidence_scores(p) >= audit.cut) for p in (self.before, after)
+        )
+        # The labels show what part of the accepted rows is lost, or of the others gained.
+        share: Any = audit.accepted_share
+        if now != then:
+            share = share * now / then if now < then else 1 - (1 - share) * (1 - now) / (1 - then)
+        return record | {"accepted_share": share}
+
+    def _losses(self) -> tuple[Floats, Any]:
+        """f0's 0/1 losses on the random labels and a sample of the pool (label -1), if at hand."""
+        table, problem = self.subject.problem, self.problem
+        f0, labels = problem.f0[problem.is_sampled], problem.training.labels[problem.is_sampled]
+        if table is not None:
+            encoder = self.model.class_encoder_
+            codes = encoder.codes(table.y)
+            pool = np.random.default_rng(0).permutation(np.flatnonzero(codes < 0))
+            pool = pool[: _POOL_SAMPLE * (f0.shape[1] <= _MOST_POOLED_CLASSES)]
+            rows = np.r_[np.flatnonzero((codes >= 0) & ~table.chosen), pool]
+            X: pd.DataFrame = table.X.iloc[rows]
+            f0 = encoder.probabilities(call_black_box(table.f0, None, X, X, probabilities=True), X)
+            has_f0 = ~np.isnan(f0[:, 0])
+            f0, labels = f0[has_f0], codes[rows][has_f0]
+        return 1.0 * (f0.argmax(axis=1)[:, None] != np.arange(f0.shape[1])), labels

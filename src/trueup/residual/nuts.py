@@ -1,0 +1,152 @@
+"""Running NUTS on a NumPyro model, and never keeping quiet about a run that went badly."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from trueup.errors import InputError, NumericalError
+from trueup.results import Result
+from trueup.storage import storable
+
+CHAINS = 4
+_ACCEPTANCES = (0.85, 0.99)
+_GOOD_RHAT, _HOPELESS_RHAT = 1.02, 1.2
+_GOOD_SIZE = 200
+_STATS = {"diverging": "diverging", "energy": "energy", "num_steps": "n_steps"}
+
+type Model = Callable[..., None]
+
+
+@storable
+@dataclass(frozen=True, repr=False)
+class Convergence(Result):
+    """The divergences, and the worst split R-hat and effective sample size of any parameter."""
+
+    divergences: int
+    rhat: float
+    effective_draws: float
+
+    @property
+    def is_sound(self) -> bool:
+        mixed = self.rhat < _GOOD_RHAT and self.effective_draws >= _GOOD_SIZE
+        return mixed and not self.divergences
+
+    def headline(self) -> str:
+        return (
+            f"NUTS {'converged' if self.is_sound else 'may not have converged'}: "
+            f"{self.divergences:,} divergences, R-hat up to {self.rhat:.3f}, "
+            f"at least {self.effective_draws:,.0f} effective draws"
+        )
+
+
+@storable
+@dataclass(frozen=True)
+class Chains:
+    """A run of NUTS. Every array starts with (chains, draws).
+
+    Attributes
+    ----------
+    sites
+        The draws of each latent and deterministic site.
+    log_prior
+        The log density of each latent site.
+    stats
+        ``diverging``, ``energy`` and ``n_steps``, named as ArviZ names them.
+    """
+
+    sites: dict[str, Any]
+    log_prior: dict[str, Any]
+    stats: dict[str, Any]
+    convergence: Convergence
+
+    def flat(self, site: str) -> Any:
+        """One site's draws, chain after chain."""
+        return self.sites[site].reshape(-1, *self.sites[site].shape[2:])
+
+
+def sample(model: Model, data: dict[str, Any], draws: int = 500, random_state: Any = 0) -> Chains:
+    """Run four chains of ``model(**data)`` in double precision, each with as long a warm-up.
+
+    ``data`` holds arrays, numbers and None. A run that diverges or mixes poorly is repeated with
+    shorter steps. If that fails too it warns, or raises `NumericalError` if the chains disagree.
+    """
+    import jax
+
+    run = _compiled(model, draws)
+    for acceptance in _ACCEPTANCES:
+        with jax.enable_x64(True):
+            seeds = np.random.default_rng(random_state).integers(2**31, size=CHAINS)
+            runs = jax.device_get([run(seed, acceptance, data) for seed in seeds])
+        sites, log_prior, stats = jax.tree.map(lambda *parts: np.stack(parts), *runs)
+        convergence = _convergence([sites[name] for name in log_prior], stats["diverging"])
+        if convergence.is_sound:
+            break
+    remedy = "Raise draws=, and look for extreme labels or noise that is close to zero."
+    if not convergence.rhat < _HOPELESS_RHAT:
+        raise NumericalError(f"The chains disagree. {convergence.headline()}. {remedy}")
+    if not convergence.is_sound:
+        warnings.warn(f"{convergence.headline()}. {remedy}", ConvergenceWarning, stacklevel=2)
+    return Chains(sites, log_prior, stats, convergence)
+
+
+def pilot(model: Model, data: dict[str, Any], draws: int, seed: int) -> dict[str, Any]:
+    """One unchecked chain's sites, good enough to choose coordinates for `sample` by."""
+    import jax
+
+    with jax.enable_x64(True):
+        return dict(jax.device_get(_compiled(model, draws)(np.int64(seed), 0.6, data)[0]))
+
+
+def sample_prior(model: Model, data: dict[str, Any], count: int, seed: int) -> dict[str, Any]:
+    """``count`` draws of every site of ``model(**data)`` that ``data`` leaves unobserved."""
+    import jax
+    from numpyro.infer import Predictive
+
+    with jax.enable_x64(True):
+        draw = jax.jit(lambda key, data: Predictive(model, num_samples=count)(key, **data))
+        return dict(jax.device_get(draw(jax.random.key(seed), data)))
+
+
+@lru_cache(maxsize=8)
+def _compiled(model: Model, draws: int) -> Any:
+    """One whole chain as one program, which every chain and every refit of that size shares."""
+    if not (isinstance(draws, int | np.integer) and draws >= 10):
+        raise InputError(f"draws must be a whole number, at least 10 a chain, not {draws!r}.")
+    import jax
+    from numpyro import handlers
+    from numpyro.infer import MCMC, NUTS
+
+    def run(seed: Any, acceptance: Any, data: dict[str, Any]) -> Any:
+        def log_prior(draw: dict[str, Any]) -> dict[str, Any]:
+            trace = handlers.trace(handlers.substitute(model, draw)).get_trace(**data)
+            return {
+                name: site["fn"].log_prob(site["value"]).sum()
+                for name, site in trace.items()
+                if site["type"] == "sample" and not site["is_observed"]
+            }
+
+        kernel = NUTS(model, target_accept_prob=acceptance)
+        sampler = MCMC(kernel, num_warmup=draws, num_samples=draws, progress_bar=False)
+        sampler.run(jax.random.key(seed), extra_fields=tuple(_STATS), **data)
+        sites, fields = sampler.get_samples(), sampler.get_extra_fields()
+        return sites, jax.vmap(log_prior)(sites), {new: fields[old] for old, new in _STATS.items()}
+
+    return jax.jit(run)
+
+
+def _convergence(parameters: list[Any], diverging: Any) -> Convergence:
+    from numpyro.diagnostics import effective_sample_size, split_gelman_rubin
+    from scipy.stats import norm, rankdata
+
+    draws = np.concatenate([part.reshape(*part.shape[:2], -1) for part in parameters], axis=2)
+    # Normal scores of the ranks keep both measures meaningful under heavy tails.
+    ranks = rankdata(draws.reshape(-1, draws.shape[2]), axis=0)
+    scores = norm.ppf(ranks / (len(ranks) + 1)).reshape(draws.shape)
+    with np.errstate(invalid="ignore", divide="ignore"):  # a stuck chain gives NaN, which fails
+        rhat, sizes = split_gelman_rubin(scores), effective_sample_size(scores)
+    return Convergence(int(diverging.sum()), float(rhat.max()), float(np.abs(sizes).min()))

@@ -1,0 +1,143 @@
+"""What a fitted regressor keeps of its labels, and the scale on which it models them."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import logsumexp
+
+from trueup.arrays import Bools, Floats, Ints
+from trueup.errors import InputError
+from trueup.inputs.features import location_and_scale
+from trueup.residual.regression.kernels import Points
+from trueup.storage import storable
+
+# Beside the mean label, amounts below this share count as "about nothing" under the log link.
+_SHIFT_SHARE = 0.5
+
+
+@storable
+@dataclass(frozen=True)
+class Link:
+    """The scale on which the residual adds to f0: their own, or ``log(value + shift)``.
+
+    `log_means` is the log of the mean of exp(error) at each of a grid of `spreads`.
+    """
+
+    is_log: bool = False
+    shift: float = 0.0
+    spreads: tuple[float, ...] = (0.0,)
+    log_means: tuple[float, ...] = (0.0,)
+
+    @classmethod
+    def log(cls, labels: Floats, black_box: Floats) -> "Link":
+        """The log link, shifted only if some label or value of f0 has no logarithm."""
+        if labels.min() < 0 or labels.max() == 0:
+            raise InputError(
+                "link='log' needs labels that are never negative and not all zero, but they run "
+                f"from {labels.min():g} to {labels.max():g}. Use link='identity'."
+            )
+        has_zeros = labels.min() == 0 or np.nanmin(black_box) <= 0
+        return cls(True, _SHIFT_SHARE * float(labels.mean()) * bool(has_zeros))
+
+    def __call__(self, values: Floats) -> Floats:
+        if not self.is_log:
+            return values
+        if self.shift == 0 and (values <= 0).any():
+            raise InputError(
+                f"f0 is {np.nanmin(values):g} in a new row, but it was above zero throughout the "
+                "fit with link='log'. Fit again with such rows in the table."
+            )
+        return np.log(np.maximum(values, 0) + self.shift)
+
+    def inverse(self, linked: Floats) -> Floats:
+        return np.maximum(np.exp(linked) - self.shift, 0) if self.is_log else linked
+
+    def smeared(self, training: "Training", residual_scale: float) -> "Link":
+        """With Duan's correction from a mean logarithm to a mean, taken from held-out errors."""
+        sound = ~training.wild
+        errors = residual_scale * ((training.targets - training.held_out) / training.spread)[sound]
+        spreads = np.linspace(0, training.spread[sound].max(), 33)
+        log_means = logsumexp(np.outer(spreads, errors), axis=1) - np.log(len(errors))
+        return replace(self, spreads=tuple(spreads), log_means=tuple(log_means))
+
+    def mean(self, black_box: Floats, correction: Floats, spread: Floats) -> Floats:
+        """The mean label, from the linked correction and the spread of errors about it."""
+        smearing = np.interp(spread, self.spreads, self.log_means)
+        return self.inverse(self(black_box) + correction + smearing)
+
+    def slope(self, values: Floats) -> Floats:
+        """The link's derivative, which carries a small difference over to its scale."""
+        return np.exp(-self(values)) if self.is_log else np.ones_like(values)
+
+
+@storable
+@dataclass(frozen=True)
+class Scales:
+    """What standardises f0 and the residual after the link, and the least linked prediction."""
+
+    f0_centre: float
+    f0_scale: float
+    residual_scale: float
+    floor: float
+
+    @classmethod
+    def of(cls, labels: Floats, black_box: Floats, residuals: Floats) -> "Scales":
+        centre, scale = location_and_scale(black_box[:, None])
+        # Labels that pile up at zero and never go below, such as rain, cannot be negative.
+        zeros = np.sum(labels == 0)
+        stops_at_zero = labels.min() == 0 and zeros >= max(3, 0.05 * len(labels))
+        floor = 0.0 if stops_at_zero else -np.inf
+        return cls(float(centre[0]), float(scale[0]), typical_size(residuals), floor)
+
+
+def typical_size(residuals: Floats) -> float:
+    sizes = np.abs(residuals[residuals != 0])
+    return float(np.median(sizes)) if len(sizes) else 1.0
+
+
+@storable
+@dataclass(frozen=True)
+class Training:
+    """The n distinct labelled rows, kept so that the fit can be checked and argued with.
+
+    Attributes
+    ----------
+    rows : (n,) int
+        Their positions in the fitted table.
+    numeric : (n, p)
+        Their standardised covariates, as in `Features`.
+    partitions : list of (n,) int
+        The independent units, coarsest first.
+    targets : (n,)
+        The residuals after the link, in units of `Scales.residual_scale`.
+    held_out, spread : (n,)
+        Each target as predicted from the other labels, and the size of that prediction's error.
+    is_random : (n,)
+        False for chosen labels.
+    """
+
+    rows: Ints
+    labels: Floats
+    f0: Floats
+    numeric: Floats
+    points: Points
+    partitions: list[Ints]
+    targets: Floats
+    wild: Bools
+    held_out: Floats
+    spread: Floats
+    is_random: Bools
+
+    @property
+    def tamed(self) -> Floats:
+        """The targets, with each wild one replaced by what the other labels predict for it."""
+        return np.where(self.wild, self.held_out, self.targets)
+
+
+def tested_residuals(labels: Floats, black_box: Floats, link: Link) -> Floats:
+    """What the gate tests: residuals of about unit size whose mean is zero if f0's mean is right.
+
+    The logs of labels fall short of the log of their mean, so the log link tests relative errors.
+    """
+    residuals = (labels - black_box) * link.slope(black_box)
+    return residuals / typical_size(residuals)
