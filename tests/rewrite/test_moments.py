@@ -115,6 +115,12 @@ def test_grouped_and_crossed_variances_match_statsmodels():
         assert moments.total[0, 0] == pytest.approx(oracle.bse[0] ** 2, rel=tolerance)
 
 
+def test_a_small_pool_that_happens_not_to_vary_is_still_noisy():
+    control = np.append(np.arange(1000) % 50 == 0, np.zeros(25))[:, None]
+    moments = random_moments(control[:1000, 0], control, np.arange(1025) < 1000, np.arange(1025))
+    assert minimiser(moments.total) == pytest.approx(25 / 1025, rel=0.01)
+
+
 def test_held_out_coefficients_do_not_follow_their_own_label():
     rng, errors = np.random.default_rng(7), []
     for _ in range(50):

@@ -87,6 +87,15 @@ def test_labels_from_the_past_do_not_speak_for_the_future():
     assert "differ in time" in estimate.notes[0] and estimate.interval == (-np.inf, np.inf)
 
 
+def test_a_few_unlike_rows_without_labels_only_widen_the_interval():
+    X, f0, y, classes = at_random(np.random.default_rng(8), [0.5, 0.5], 2000, 0)
+    y[f0.max(axis=1).argsort()[:40]] = np.nan
+    estimate = evaluate(X, y, f0=f0, metric="accuracy")
+    assert not estimate.shifted and estimate.n_skipped == 40
+    assert covers(estimate, np.mean(f0.argmax(axis=1) == classes))
+    assert np.ptp(estimate.interval) < 0.05
+
+
 def test_slices_sampled_at_their_own_rates_keep_their_estimates():
     rng = np.random.default_rng(7)
     X, f0, _, classes = at_random(rng, [0.5, 0.5], 0, 3000)

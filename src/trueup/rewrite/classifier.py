@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from scipy.special import softmax
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from trueup.arrays import Floats, Ints, row_chunks
@@ -15,7 +15,7 @@ from trueup.inputs.classes import read_classes
 from trueup.inputs.features import CATEGORY, FeatureEncoder
 from trueup.inputs.rows import as_frame, row_flags
 from trueup.inputs.units import find_units, structure_columns
-from trueup.residual.base import BlackBoxEstimator
+from trueup.residual.base import SavedEstimator
 from trueup.residual.gate import MIN_UNITS
 from trueup.rewrite.class_prior import ClassPrior, for_classes
 from trueup.rewrite.head import initial_weights, logits
@@ -31,7 +31,7 @@ _RULES = ("iterative", "equal_covariance", "supervised")
 
 
 @storable
-class RewriteClassifier(ClassifierMixin, BlackBoxEstimator):
+class RewriteClassifier(ClassifierMixin, SavedEstimator):
     """A linear or small neural head that minimises the rewritten cross-entropy.
 
     Parameters
@@ -60,10 +60,6 @@ class RewriteClassifier(ClassifierMixin, BlackBoxEstimator):
     shift_ : ShiftTest or None
         If it failed, the pool was not used.
     """
-
-    # There is no black box here, so cloning and saving have none to take care of.
-    f0 = None
-    __sklearn_clone__ = BaseEstimator.__sklearn_clone__
 
     def __init__(
         self,
@@ -164,8 +160,13 @@ class RewriteClassifier(ClassifierMixin, BlackBoxEstimator):
         likeliest = self.predict_proba(X).argmax(axis=1)
         return self.classes_[likeliest]
 
-    def saved_state(self) -> dict[str, Any]:
-        return {name: value for name, value in super().saved_state().items() if name != "f0"}
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Accuracy on the labelled rows."""
+        data = read_classes(y, None, as_frame(X, y), classes=self.classes_)
+        weights = data.labelled * (1.0 if sample_weight is None else np.asarray(sample_weight))
+        return float(
+            np.average(self.predict_proba(X).argmax(axis=1) == data.labels, weights=weights)
+        )
 
     def _encoded(self, frame: pd.DataFrame) -> Floats:
         features = self.encoder_.transform(frame)

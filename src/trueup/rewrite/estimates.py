@@ -20,6 +20,7 @@ from trueup.rewrite.solve import Problem, Solution
 ALL_ROWS = "all rows"
 LABELLED_ROWS = "the labelled rows"
 _NOTICEABLE_GAIN = 1.05
+_METRIC_NAMES = {"class_share": "share", "brier": "Brier score", "mse": "MSE"}
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -77,7 +78,8 @@ class RiskEstimate(Result):
     @property
     def name(self) -> str:
         """What was measured, in words."""
-        name = "difference in " * self.is_difference + self.metric.replace("_", " ")
+        name = _METRIC_NAMES.get(self.metric, self.metric.replace("_", " "))
+        name = "difference in " * self.is_difference + name
         name += "" if self.for_class is None else f" of class {self.for_class}"
         return name + ("" if self.slice is None else f" in slice {self.slice}")
 
@@ -116,16 +118,14 @@ class RiskEstimate(Result):
     def headline(self) -> str:
         if math.isnan(self.value):
             return f"{self.name} is unknown: no label bears on it"
-        digits = _decimals(*self.labels_only_interval if self.shifted else self.interval)
-        low, high = self.labels_only_interval if self.shifted else self.interval
-        text = (
-            f"{self.name} is {self.value:.{digits}f} "
-            f"({100 * self.level:g}% interval {low:.{digits}f} to {high:.{digits}f})"
-        )
+        ends = self.labels_only_interval if self.shifted else self.interval
+        value, low, high = (_rounded(number, ends[1] - ends[0]) for number in (self.value, *ends))
+        text = f"{self.name} is {value} ({100 * self.level:g}% interval {low} to {high})"
         if self.shifted:
             return f"{text} for {self.population} only; unknown for the pool, which differs"
         where = "" if self.population == ALL_ROWS else f" for {self.population}"
-        return f"{text}{where}; {self.n_labels:,} labels are worth {self.effective_labels:,.0f}"
+        labels = "1 label is" if self.n_labels == 1 else f"{self.n_labels:,} labels are"
+        return f"{text}{where}; {labels} worth {self.effective_labels:,.0f}"
 
     def to_frame(self) -> pd.DataFrame:
         return pd.DataFrame([self._row()])
@@ -301,7 +301,9 @@ def _sentence(text: str) -> str:
     return f"{text[0].upper()}{text[1:]}."
 
 
-def _decimals(low: float, high: float) -> int:
-    """Enough decimals to show two digits of the interval's width."""
-    width = high - low
-    return max(1 - math.floor(math.log10(width)), 0) if 0 < width < math.inf else 3
+def _rounded(number: float, width: float) -> str:
+    """``number`` to the decimal that shows two digits of an interval's ``width``."""
+    decimals = (
+        max(1 - math.floor(math.log10(width)), 2 * (width <= 1)) if 0 < width < math.inf else 3
+    )
+    return f"{number:.{decimals}f}" if decimals <= 8 else f"{number:.4g}"

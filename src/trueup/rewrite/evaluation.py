@@ -28,9 +28,13 @@ from trueup.rewrite.solve import pool_can_help
 from trueup.rewrite.study import estimate
 from trueup.rewrite.table import Table, read_table
 
+_FEW_UNLABELLED = 0.1
 
-def evaluate(X: Any, y: Any, f0: Any = None, *, metric: str, **settings: Any) -> Any:
-    """Estimate one metric of a black box. ``settings`` are those of `evaluate_all`.
+
+def evaluate(
+    X: Any, y: Any, f0: Any = None, *, metric: str, level: float = 0.9, **settings: Any
+) -> Any:
+    """Estimate one metric of a black box. The arguments are those of `evaluate_all`.
 
     Returns
     -------
@@ -40,7 +44,7 @@ def evaluate(X: Any, y: Any, f0: Any = None, *, metric: str, **settings: Any) ->
     """
     if not isinstance(metric, str):
         raise InputError("metric is one name, such as 'accuracy'. For several, use evaluate_all.")
-    results = evaluate_all(X, y, f0, metrics=[metric], **settings)
+    results = evaluate_all(X, y, f0, metrics=[metric], level=level, **settings)
     return results.estimates[0] if len(results) == 1 else results
 
 
@@ -105,9 +109,13 @@ def evaluate_all(
     encoder = FeatureEncoder.fit(table.covariates, labelled, categorical=categorical)
     features = encoder.transform(table.covariates)
     overall, within_slices = _test_shift(table, encoder, features)
+    unlabelled = ~(labelled | design.skipped)
+    if overall and overall.failed and unlabelled.mean() <= _FEW_UNLABELLED:
+        # A few odd rows cannot move a figure far, so bound their effect instead of giving up.
+        design, overall, within_slices = replace(design, skipped=~labelled), None, None
     seed = int(np.random.default_rng(random_state).integers(2**31))
     usable = not (within_slices and within_slices.failed) and pool_can_help(
-        design.random, design.partitions(design.random)[0]
+        design.random | design.skipped, design.partitions(design.random)[0]
     )
     fitter = CrossFit(table.covariates, encoder, features, design, categorical, seed)
     parts: list[tuple[Any, Bools]] = [(None, np.ones(len(table.labels), dtype=bool))]

@@ -65,6 +65,15 @@ class Quantity:
     denominator: Loss | None = None
     for_class: Any = None
 
+    def __getitem__(self, rows: Bools) -> "Quantity":
+        return replace(
+            self,
+            loss=self.loss[rows],
+            denominator=self.denominator and self.denominator[rows],
+            chances=self.chances[rows],
+            rows=self.rows[rows],
+        )
+
 
 @dataclass(frozen=True)
 class Classification:

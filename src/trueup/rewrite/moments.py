@@ -94,6 +94,11 @@ def random_moments(losses: Floats, controls: Floats, labelled: Bools, units: Int
     peers = int(seen.sum())
     # A unit with rows on both sides moves both means, and in the gap the two moves offset.
     noise = deviations - np.pad(in_pool[seen], [(0, 0), (1, 0)])
+    from_pool = in_pool[~seen].T @ in_pool[~seen]
+    if 0 < len(pool) < len(z):
+        # A small pool may lack the rare rows that make it noisy; the labelled rows show them.
+        spread = z[:, 1:] - z[:, 1:].mean(axis=0)
+        from_pool += _positive_part(spread.T @ spread / len(z) / len(pool) - in_pool.T @ in_pool)
     nothing = np.zeros((z.shape[1], z.shape[1]))
     return Moments(
         labelled_mean=z.mean(axis=0),
@@ -103,7 +108,7 @@ def random_moments(losses: Floats, controls: Floats, labelled: Bools, units: Int
         noise=noise * np.sqrt(peers / max(peers - 1, 1)),
         peers=np.full(peers, peers),
         thin=nothing,
-        pool=np.pad(in_pool[~seen].T @ in_pool[~seen], (1, 0)),
+        pool=np.pad(from_pool, (1, 0)),
         prior=nothing,
         prior_noise=nothing,
     )
@@ -114,8 +119,12 @@ def crossed(first: Moments, second: Moments, by_row: Moments) -> Moments:
 
     This is two-way clustering: the second kind adds what it has beyond independent rows.
     """
-    sizes, axes = np.linalg.eigh(second.total - by_row.total)
-    return replace(first, thin=axes * sizes.clip(0) @ axes.T)
+    return replace(first, thin=_positive_part(second.total - by_row.total))
+
+
+def _positive_part(matrix: Floats) -> Floats:
+    sizes, axes = np.linalg.eigh(matrix)
+    return axes * sizes.clip(0) @ axes.T
 
 
 def class_moments(

@@ -113,8 +113,12 @@ def _weighting(stated: ClassPrior | None, labels: Ints, count: int, is_random: b
         # believed before, and let f0's verdicts carry the same information as controls.
         before = ClassPrior.dirichlet(source.concentration)
         verdicts = (source.predicted[:, None] == np.arange(count)).astype(float)
+        if is_random:
+            before = before.given_counts(counts)
+            return _Weighting(before, before.squared_shares, verdicts)
+        # Coefficients fitted under the earlier doubt leave the estimate insensitive to the mean.
         return _Weighting(
-            before.given_counts(counts) if is_random else before, stated.squared_shares, verdicts
+            ClassPrior(stated.mean, before.covariance), stated.squared_shares, verdicts
         )
     elif source and np.array_equal(np.sort(source.labels), np.sort(labels)):
         raise InputError(
@@ -210,7 +214,8 @@ def _class_problem(
 def _coefficients(rule: Any, problem: Problem, prior: ClassPrior, labels: Ints) -> Coefficients:
     count, moments = len(prior.mean), problem.moments
     named = isinstance(rule, str)
-    if not (rule in RULES if named else np.shape(rule) == (count,) and np.isfinite(rule).all()):
+    numbers = np.shape(rule) == (count,) and np.asarray(rule).dtype.kind in "fiu"
+    if not (rule in RULES if named else numbers and np.isfinite(rule).all()):
         raise InputError(
             f"coefficients must be one of {', '.join(RULES)}, or {count} numbers, not {rule!r}."
         )

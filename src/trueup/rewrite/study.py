@@ -73,11 +73,8 @@ def estimate(
         return unknown(quantity.limits, level, int(rows.sum()), shift)
 
     def part(loss: Loss) -> Loss:
-        rest, offset = (
-            loss[rows],
-            known_share * loss.observed[known].sum() / max(int(known.sum()), 1),
-        )
-        share = 1 - known_share
+        rest, share = loss[rows], 1 - known_share
+        offset = known_share * loss.observed[known].mean() if known.any() else 0.0
         return Loss(
             share * rest.observed + offset, share * rest.possible + offset, share * rest.controls
         )
@@ -87,11 +84,14 @@ def estimate(
         loss=part(quantity.loss),
         denominator=quantity.denominator and part(quantity.denominator),
         chances=quantity.chances[rows],
+        rows=rows[rows],
     )
     design = design[rows]
-    answered = _estimate(quantity, design, design.random, level, shift)
     if not design.skipped.any():
-        return answered
+        return _estimate(quantity, design, design.random, level, shift)
+    # Skipped rows are unlike the labelled ones, so they cannot serve as their pool.
+    kept = ~design.skipped
+    answered = _estimate(quantity[kept], design[kept], design.random[kept], level, shift)
     drawn = design.random | design.skipped
     low, high = (
         _estimate(
@@ -183,6 +183,6 @@ def _widened(
     allowed = "any label" if math.isfinite(limits[1]) else "errors as large as the largest seen"
     return with_notes(
         widened,
-        f"{skipped:,} of the rows drawn for labelling were skipped. They may be the hard ones, so "
-        f"the interval allows {allowed} there; label them to narrow it.",
+        f"{skipped:,} row(s) were skipped in labelling. They may be the hard ones, so the interval "
+        f"allows {allowed} there; label them to narrow it.",
     )
