@@ -31,3 +31,5 @@ from .diagnostics.cross_checks import cross_checks as cross_checks
 from .diagnostics.error_profile import where_wrong as where_wrong
 from .diagnostics.sensitivity import sensitivity as sensitivity
 from .reporting.diagnostic_figures import plot as plot
+from .diagnostics.export import to_arviz as to_arviz
+from .diagnostics.export import to_numpyro as to_numpyro

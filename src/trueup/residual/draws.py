@@ -59,7 +59,7 @@ def draw_corrections(
         gain = signal if targets is None else signal / (1 + signal)
         along = np.sqrt(gain) * hyper.noise[chosen, None] * rng.standard_normal(gain.shape)
         if targets is not None:
-            along += gain * (targets @ spectrum.vectors)
+            along += gain * spectrum.project(targets)
         corrections[chosen] = along @ spectrum.vectors[rows].T
     return corrections
 
@@ -72,7 +72,7 @@ def held_out_corrections(
     for spectrum, chosen, signal in _by_kernel(mixture, hyper.kernel, hyper.amplitude):
         gain = signal / (1 + signal)
         slack = np.maximum(1 - gain @ np.square(spectrum.vectors).T, 1e-13)
-        fitted = (gain * (targets @ spectrum.vectors)) @ spectrum.vectors.T
+        fitted = (gain * spectrum.project(targets)) @ spectrum.vectors.T
         mean[chosen] = targets - (targets - fitted) / slack
         variance[chosen] = hyper.noise[chosen, None] ** 2 * (1 / slack - 1)
     return mean, variance
@@ -90,8 +90,8 @@ def _draw_noise(
 
 def _misfit(spectrum: Spectrum, signal: Floats, targets: Floats) -> Floats:
     """rᵀ(I + λK)⁻¹r for each row of λ · values."""
-    along = targets @ spectrum.vectors
-    outside = targets - spectrum.vectors @ along
+    along = spectrum.project(targets)
+    outside = targets - spectrum.combine(along)
     return (1 / (1 + signal)) @ along**2 + outside @ outside
 
 

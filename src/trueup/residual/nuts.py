@@ -102,14 +102,16 @@ def pilot(model: Model, data: dict[str, Any], draws: int, seed: int) -> dict[str
         return dict(jax.device_get(_compiled(model, draws)(np.int64(seed), 0.6, data)[0]))
 
 
-def sample_prior(model: Model, data: dict[str, Any], count: int, seed: int) -> dict[str, Any]:
+def sample_prior(
+    model: Model, data: dict[str, Any], count: int, rng: np.random.Generator
+) -> dict[str, Any]:
     """``count`` draws of every site of ``model(**data)`` that ``data`` leaves unobserved."""
     import jax
     from numpyro.infer import Predictive
 
     with jax.enable_x64(True):
         draw = jax.jit(lambda key, data: Predictive(model, num_samples=count)(key, **data))
-        return dict(jax.device_get(draw(jax.random.key(seed), data)))
+        return dict(jax.device_get(draw(jax.random.key(rng.integers(2**31)), data)))
 
 
 @lru_cache(maxsize=8)

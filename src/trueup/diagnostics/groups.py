@@ -1,0 +1,38 @@
+"""Putting flat draws into ArviZ's groups, whatever ArviZ's own settings are."""
+
+from typing import Any
+
+import numpy as np
+
+type Groups = dict[str, dict[str, Any]]
+
+
+def as_tree(groups: Groups, chains: int, dims: dict[str, list[str]], coords: dict[str, Any]) -> Any:
+    """Outside the data groups, every array starts with its draws, chain after chain."""
+    from xarray import Dataset, DataTree
+
+    def dataset(variables: dict[str, Any], is_drawn: bool) -> Any:
+        arrays, places = {}, dict(coords)
+        for name, values in variables.items():
+            if is_drawn:
+                values = values.reshape(chains, -1, *values.shape[1:])
+                places |= {"chain": np.arange(chains), "draw": np.arange(values.shape[1])}
+            arrays[name] = (["chain", "draw"] * is_drawn + dims.get(name, []), values)
+        used = {dim for names, _ in arrays.values() for dim in names}
+        attrs = {"sample_dims": ["chain", "draw"]} if is_drawn else {}
+        return Dataset(arrays, {dim: at for dim, at in places.items() if dim in used}, attrs)
+
+    return DataTree.from_dict(
+        {name: dataset(part, not name.endswith("_data")) for name, part in groups.items() if part}
+    )
+
+
+def flattened(arrays: dict[str, Any]) -> dict[str, Any]:
+    """(chains, draws, ...) arrays as (chains · draws, ...)."""
+    return {name: part.reshape(-1, *part.shape[2:]) for name, part in arrays.items()}
+
+
+def draw_classes(chances: Any, rng: np.random.Generator) -> Any:
+    """One class number for each row of probabilities along the last axis."""
+    below = chances.cumsum(axis=-1)[..., :-1] < rng.random((*chances.shape[:-1], 1))
+    return below.sum(axis=-1)
