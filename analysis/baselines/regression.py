@@ -1,8 +1,9 @@
 """Peers for correcting a regression black box. Each learns the residual y - f0."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,9 +15,12 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import ConstantKernel, Matern, WhiteKernel
 from sklearn.impute import SimpleImputer
+from sklearn.kernel_approximation import Nystroem
 from sklearn.linear_model import RidgeCV
-from sklearn.pipeline import make_pipeline
+from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
+
+SCALES = (0.125, 0.5, 1, 2, 4)
 
 
 @dataclass(frozen=True)
@@ -49,32 +53,73 @@ def extra_trees(X: np.ndarray, residuals: np.ndarray, X_test: np.ndarray, seed: 
 
 
 def kernel_ridge(
-    X: np.ndarray, targets: np.ndarray, smoothness: float = 1.5
-) -> Callable[[np.ndarray], np.ndarray]:
-    """Zero-centred Matérn kernel ridge, its length scale and penalty set by leave-one-out."""
+    X: np.ndarray,
+    targets: np.ndarray,
+    X_test: np.ndarray,
+    scales: Sequence[float] = SCALES,
+    landmarks: int | None = None,
+) -> np.ndarray:
+    """Zero-centred Matérn 3/2 kernel ridge, its length scale and penalty set by leave-one-out.
+
+    Each column of ``targets`` is a problem of its own. ``scales`` are in median distances, and
+    beyond ``landmarks`` rows the kernel is its Nyström approximation on that many.
+    """
     typical = np.median(pdist(X[:500])) or 1.0
-    penalties = np.logspace(-3, 3, 13)[:, None]
-    best = (np.inf, Matern(), np.zeros(len(X)))
-    for scale in typical * np.array([0.125, 0.5, 1, 2, 4]):
-        kernel = Matern(scale, nu=smoothness)
+    columns = targets.reshape(len(X), -1)
+    least = np.full(columns.shape[1], np.inf)
+    predictions = np.zeros((len(X_test), columns.shape[1]))
+    for scale in scales:
+        kernel = Matern(scale * typical, nu=1.5)
+        values, vectors, extend = _eigenpairs(kernel, X, X_test, landmarks)
+        along, squares = vectors.T @ columns, vectors**2
+        for penalty in np.logspace(-3, 3, 13):
+            duals = along / (values + penalty)[:, None]
+            slack = 1 - squares @ (values / (values + penalty))
+            misfit = columns - vectors @ (values[:, None] * duals)
+            errors = np.mean((misfit / slack[:, None]) ** 2, axis=0)
+            better = errors < least
+            least[better], predictions[:, better] = errors[better], extend(duals[:, better])
+    return predictions.reshape(len(X_test), *targets.shape[1:])
+
+
+def _eigenpairs(
+    kernel: Matern, X: np.ndarray, X_test: np.ndarray, landmarks: int | None
+) -> tuple[np.ndarray, np.ndarray, Callable[[np.ndarray], np.ndarray]]:
+    """The kernel's eigenpairs on X, and the map from duals along them to the test rows."""
+    if landmarks is None or len(X) <= landmarks:
         values, vectors = np.linalg.eigh(kernel(X))
-        inverse = 1 / (np.maximum(values, 0) + penalties)
-        duals = (inverse * (targets @ vectors)) @ vectors.T
-        errors = np.mean((duals / (inverse @ (vectors**2).T)) ** 2, axis=1)
-        if errors.min() < best[0]:
-            best = (errors.min(), kernel, duals[errors.argmin()])
-    return lambda new: best[1](new, X) @ best[2]
+        cross = kernel(X_test, X)
+        return np.maximum(values, 0), vectors, lambda duals: cross @ (vectors @ duals)
+    centres = X[:landmarks]
+    whiten = np.linalg.inv(np.linalg.cholesky(kernel(centres) + 1e-9 * np.eye(landmarks))).T
+    features, cross = kernel(X, centres) @ whiten, kernel(X_test, centres)
+    values, rotation = np.linalg.eigh(features.T @ features)
+    rotation, values = rotation[:, values > 1e-7], values[values > 1e-7]
+    to_centres = whiten @ (rotation * np.sqrt(values))
+    return values, features @ (rotation / np.sqrt(values)), lambda d: cross @ (to_centres @ d)
 
 
 def holdout(
-    X: np.ndarray, residuals: np.ndarray, X_test: np.ndarray, seed: int, share: float = 0.2
+    X: np.ndarray,
+    residuals: np.ndarray,
+    X_test: np.ndarray,
+    seed: int,
+    share: float = 0.2,
+    **settings: Any,
 ) -> Guess:
-    """Zhou's estimator: kernel ridge on most labels, kept only if it beats f0 on the others."""
+    """Zhou's estimator: `kernel_ridge` on most labels, kept only if it beats f0 on the others."""
     order = np.random.default_rng(seed).permutation(len(X))
     check, train = np.split(order, [max(1, round(share * len(X)))])
-    predict = kernel_ridge(X[train], residuals[train])
-    helps = np.mean((residuals[check] - predict(X[check])) ** 2) < np.mean(residuals[check] ** 2)
-    return Guess(predict(X_test) if helps else np.zeros(len(X_test)))
+    fitted = kernel_ridge(X[train], residuals[train], np.vstack([X[check], X_test]), **settings)
+    checked, predictions = np.split(fitted, [len(check)])
+    gain = residuals[check] ** 2 - (residuals[check] - checked) ** 2
+    return Guess(predictions * (gain.mean(axis=0) > 0))
+
+
+def fit_nystroem_ridge(X: np.ndarray, residuals: np.ndarray, features: int) -> Pipeline:
+    """scikit-learn's large-sample route: Nyström features of an RBF kernel, then `RidgeCV`."""
+    expansion = Nystroem(n_components=features, random_state=0)
+    return make_pipeline(expansion, RidgeCV(np.logspace(-4, 2, 7))).fit(X, residuals)
 
 
 def fit_gaussian_process(

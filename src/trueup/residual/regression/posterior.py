@@ -23,6 +23,8 @@ _TUNING_HALFWAY = 50
 # A share this small changes little, and would double the cost of every prediction.
 _LEAST_FIXED_SHARE = 0.075
 _BOOTSTRAP_LABELS = 6
+# Prior variance, over a linear fit's error, of the residual that is peculiar to one period.
+_PASSING = 0.2
 # Intervals use single precision if it moves them by less than this share of their spread,
 # which is well within the sampling error of their quantiles.
 _ROUNDING = 5e-3
@@ -45,6 +47,8 @@ class Posterior:
     noise, spread_range
         The noise's typical standard deviation, and the range of the log spread among the labels,
         which bounds it elsewhere.
+    period, lasting
+        The labels' first and last time, and the share of the mean that holds far outside them.
     """
 
     basis: Points
@@ -55,10 +59,17 @@ class Posterior:
     spread_range: tuple[float, float]
     explained: Floats
     ratio: float
+    period: tuple[float, float] = (0.0, 0.0)
+    lasting: float = 1.0
+
+    def persistence(self, points: Points) -> Floats:
+        """(rows,) factor on the mean: 1 within `period` or without a time, fading to `lasting`."""
+        lag = np.fmax(np.maximum(self.period[0] - points.time, points.time - self.period[1]), 0.0)
+        return 1 + (1 - self.lasting) * np.expm1(-lag)
 
     def correction(self, points: Points) -> Floats:
         """The residual's posterior mean."""
-        return self._mean(points)[:, 0]
+        return self._mean(points)[:, 0] * self.persistence(points)
 
     def correction_and_spread(self, points: Points) -> tuple[Floats, Floats]:
         """The posterior mean, and the standard deviation of a new label's error around it."""
@@ -69,7 +80,9 @@ class Posterior:
             # Blocks of one size round alike, so a row's result does not depend on its batch.
             block = points[rows] if count == size else points[rows][np.arange(size) % count]
             found[:, rows] = self._moments(block, *self._arithmetic)[:, :count]
-        return found[0], found[1]
+        mean, spread = found
+        kept = mean * self.persistence(points)
+        return kept, np.sqrt(spread**2 + (mean - kept) ** 2)
 
     def _moments(self, points: Points, factor: Floats, tuned_dtype: DTypeLike) -> Floats:
         """(2, rows) mean and spread. All but the tuned kernel takes the precision of ``factor``."""
@@ -199,12 +212,28 @@ def fit_residual(
         explained=spectrum.to_basis * (ratio / np.sqrt(1 + ratio * spectrum.values)),
         ratio=ratio,
     )
+    if np.isfinite(sound.time).any():
+        period = (float(np.nanmin(sound.time)), float(np.nanmax(sound.time)))
+        lasting = _lasting_share(mixture, targets, held_out[~wild])
+        posterior = replace(posterior, period=period, lasting=lasting)
 
     spread[~wild] = noise_size * relative
     held_out[wild], spread[wild] = posterior.correction_and_spread(points[wild])
     log_evidence = float(weighed.log_evidence)
     at_cap = bool(0 < weighed.cap < log_evidence + 0.05)
     return Fit(posterior, log_evidence, at_cap, ordinary, wild, held_out, spread)
+
+
+def _lasting_share(mixture: Mixture, targets: Floats, held_out: Floats) -> float:
+    """Labels from one period cannot tell a lasting residual from one that passes with it.
+
+    So the fit is split between the two by their variances. What passes is taken to be a share of
+    what a linear fit leaves unexplained, so a large and plain bias lasts almost whole.
+    """
+    linear = [spectrum for spectrum in mixture.spectra if spectrum.kernel.is_linear][-1:]
+    plain = Mixture(linear, np.ones(1), 1.0).smooth(targets).held_out if linear else targets.mean()
+    signal, passing = np.mean(held_out**2), _PASSING * np.mean((targets - plain) ** 2)
+    return float(signal / (signal + passing)) if passing else 1.0
 
 
 def _tuned_share(labels: int) -> float:
