@@ -12,7 +12,7 @@ import numpyro.distributions as dist
 from jax import Array
 from jax.scipy.special import logsumexp
 
-from trueup.residual.nuts import sample
+from trueup.residual.nuts import sample, sample_prior
 
 __all__ = [
     "categorical_model",
@@ -20,6 +20,7 @@ __all__ = [
     "marginal_model",
     "residual_model",
     "sample",
+    "sample_prior",
     "scales",
     "spectral_model",
 ]

@@ -103,7 +103,7 @@ def pilot(model: Model, data: dict[str, Any], draws: int, seed: int) -> dict[str
 
 
 def sample_prior(
-    model: Model, data: dict[str, Any], count: int, rng: np.random.Generator
+    model: Model, data: dict[str, Any], count: int, random_state: Any = 0
 ) -> dict[str, Any]:
     """``count`` draws of every site of ``model(**data)`` that ``data`` leaves unobserved."""
     import jax
@@ -111,7 +111,8 @@ def sample_prior(
 
     with jax.enable_x64(True):
         draw = jax.jit(lambda key, data: Predictive(model, num_samples=count)(key, **data))
-        return dict(jax.device_get(draw(jax.random.key(rng.integers(2**31)), data)))
+        key = jax.random.key(np.random.default_rng(random_state).integers(2**31))
+        return dict(jax.device_get(draw(key, data)))
 
 
 @lru_cache(maxsize=8)

@@ -20,13 +20,15 @@ _SHIFT_SHARE = 0.5
 class Link:
     """The scale on which the residual adds to f0: their own, or ``log(value + shift)``.
 
-    `log_means` is the log of the mean of exp(error) at each of a grid of `spreads`.
+    The log of a label's mean exceeds the mean of its log by ``lift + gain · spread²``, for spreads
+    up to `widest`.
     """
 
     is_log: bool = False
     shift: float = 0.0
-    spreads: tuple[float, ...] = (0.0,)
-    log_means: tuple[float, ...] = (0.0,)
+    lift: float = 0.0
+    gain: float = 0.0
+    widest: float = 0.0
 
     @classmethod
     def log(cls, labels: Floats, black_box: Floats) -> "Link":
@@ -53,16 +55,20 @@ class Link:
         return np.maximum(np.exp(linked) - self.shift, 0) if self.is_log else linked
 
     def smeared(self, training: "Training", residual_scale: float) -> "Link":
-        """With Duan's correction from a mean logarithm to a mean, taken from held-out errors."""
+        """With the step from a mean logarithm to a mean, fitted to held-out errors."""
         sound = ~training.wild
-        errors = residual_scale * ((training.targets - training.held_out) / training.spread)[sound]
-        spreads = np.linspace(0, training.spread[sound].max(), 33)
-        log_means = logsumexp(np.outer(spreads, errors), axis=1) - np.log(len(errors))
-        return replace(self, spreads=tuple(spreads), log_means=tuple(log_means))
+        errors = residual_scale * (training.targets - training.held_out)[sound]
+        spreads = training.spread[sound]
+        # Log-normal noise of a well-known spread calls for the largest gain, a noisy one for less.
+        gains = np.linspace(0, residual_scale**2 / 2, 9)
+        lifts = logsumexp(errors - np.outer(gains, spreads**2), axis=1) - np.log(len(errors))
+        best = np.argmin(lifts + gains * np.mean(spreads**2))  # the least gamma deviance
+        widest = float(spreads.max())
+        return replace(self, lift=float(lifts[best]), gain=float(gains[best]), widest=widest)
 
     def mean(self, black_box: Floats, correction: Floats, spread: Floats) -> Floats:
         """The mean label, from the linked correction and the spread of errors about it."""
-        smearing = np.interp(spread, self.spreads, self.log_means)
+        smearing = self.lift + self.gain * np.minimum(spread, self.widest) ** 2
         return self.inverse(self(black_box) + correction + smearing)
 
     def slope(self, values: Floats) -> Floats:
