@@ -24,6 +24,7 @@ def _column(text: str) -> object:
 
 
 Table = Annotated[Path, typer.Argument(help="A CSV, TSV, Parquet or xlsx file.")]
+Model = Annotated[Path, typer.Argument(help="The model that run saved, or its folder.")]
 Target = Annotated[str | None, _column("The labels; empty in unlabelled rows.")]
 BlackBox = Annotated[
     list[str] | None,
@@ -68,6 +69,7 @@ def run(
     embeddings: Embeddings = None,
     classes: Annotated[str | None, typer.Option(help="The class of each f0 column: a,b,c.")] = None,
     logits: Logits = False,
+    link: Annotated[str, typer.Option(help="identity, or log for positive targets.")] = "identity",
     threshold: Annotated[float, typer.Option(help="The gate opens above this.")] = 0.75,
     level: Level = 0.9,
     max_error: Annotated[float, typer.Option(help="Among accepted rows.")] = 0.1,
@@ -83,7 +85,7 @@ def run(
 
 @app.command()
 def predict(
-    model: Annotated[Path, typer.Argument(help="The model that run saved.")],
+    model: Model,
     table: Table,
     out: Annotated[Path, typer.Option(help="The file to write: .csv, .tsv, .parquet or .xlsx.")],
     f0: BlackBox = None,
@@ -119,6 +121,19 @@ def select(
         f"Wrote {out}. Fill in trueup_label from the top, without skipping audit rows, "
         f"then pass it to run with --labels."
     )
+
+
+@app.command()
+def sensitivity(
+    model: Model,
+    out: Annotated[Path | None, typer.Option(help="A file for the table of all settings.")] = None,
+    plot: Annotated[Path | None, typer.Option(help="A .png, .svg or .pdf figure.")] = None,
+) -> None:
+    """Show how far a saved model's verdict rests on its priors."""
+    from trueup.workflow.prior_check import check_priors
+
+    with _plain_errors():
+        typer.echo(check_priors(model, out, plot).headline())
 
 
 @app.command()

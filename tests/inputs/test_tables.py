@@ -81,6 +81,10 @@ def test_parquet_and_a_spreadsheet_with_a_title(tmp_path):
     assert_is_clean(read_table(tmp_path / "table.xlsx"))
 
 
+def test_an_unnamed_index_beside_one_column(tmp_path):
+    assert read(tmp_path, ",y\n0,1.5\n1,2.5\n").y.tolist() == [1.5, 2.5]
+
+
 def test_ids_keep_every_digit(tmp_path):
     table = read(tmp_path, "zip,key,n\n01234,12345678901234567891,1\n98765,12345678901234567892,\n")
     write_table([table], tmp_path / "again.csv")
@@ -111,11 +115,12 @@ def test_numbers_survive_a_round_trip(tmp_path_factory, values):
         ("a,a\n1,2\n", "t.csv", "named 'a'"),
         ("a,b\n1,2\n3,4\n5,6,7\n", "t.csv", "Row 4 .* more cells"),
         (bytes(range(256)), "t.csv", "not a text table"),
+        ("a,b\nx,2\ny,4\nTotal,6\n", "t.csv", "Row 4 .* 'Total'"),
         ("not parquet", "t.parquet", "cannot be read"),
         ("not a workbook", "t.xlsx", "cannot be read"),
         ("x," * 10_001 + "\n" + "1," * 10_001, "t.csv", "the limit is 10,000"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_unreadable_files_name_the_cause(tmp_path, content, name, message):
     with pytest.raises(InputError, match=message):
@@ -150,6 +155,16 @@ def test_new_dates_follow_the_fitted_order_of_day_and_month():
         pd.DataFrame({"d": ["13/01/1970", "14/01/1970"]}), np.ones(2, bool)
     )
     assert encoder.transform(pd.DataFrame({"d": ["02/01/1970"]})).days.item() == 1
+
+
+def test_spreadsheet_serial_numbers_are_not_taken_for_dates():
+    with pytest.raises(InputError, match="number where a date is expected"):
+        cells.as_days(pd.Series([45000], name="day"))
+
+
+def test_spellings_of_one_label_compare_equal():
+    spellings = pd.Series(["Café", "cafe\u0301 ", "CAFÉ.", "ｃａｆé"])
+    assert set(cells.as_text(spellings)) == {"café"}
 
 
 def test_embeddings_must_match_the_table(tmp_path):

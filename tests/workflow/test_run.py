@@ -135,6 +135,14 @@ def test_classification(cli, animals, form):
         assert "--embeddings" in cli("predict out/model t.parquet --out new.csv", code=1)
 
 
+def test_sensitivity_of_a_saved_model(cli, forecasts):
+    trueup.run(forecasts, "y", "forecast", link="log").model.save("model")
+    printed = cli("sensitivity model --out priors.csv --plot priors.png")
+    assert "The gate stays open for prior odds above 1:" in printed
+    assert {"odds", "amplitude"} <= set(pd.read_csv("priors.csv").setting)
+    assert Path("priors.png").read_bytes().startswith(b"\x89PNG")
+
+
 def test_predict_streams_parquet_in_chunks(cli, forecasts, monkeypatch):
     model = trueup.run(forecasts, "y", "forecast").model
     expected = trueup.predict(model, forecasts)

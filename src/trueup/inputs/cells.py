@@ -11,13 +11,15 @@ from pandas.api import types
 
 from trueup.arrays import Floats, Ints
 from trueup.errors import InputError
+from trueup.inputs.rows import name_key
 
 # What R, pandas, databases and spreadsheets write in an empty cell.
 BLANKS = ("", "na", "n/a", "nan", "null", "<na>", "#n/a", "nat")
 # These could name a category, so they are gaps only among numbers and dates.
 _NO_NUMBER = (*BLANKS, "none", "missing", "-", "--", "–", "—", "?", ".", "n.a.")
 
-_WHOLE_FLOAT = re.compile(r"-?\d+\.0")
+# The ".0" of a whole number, and the full stop that a language model puts after its verdict.
+_IDLE_ENDING = re.compile(r"^(-?\d+)\.0$|(?<=[^\W\d_]{2})\.$")
 _PLAIN_NUMBER = r"[+-]?(?:(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?|inf|infinity)"
 # Numbers whose decimal mark D cannot be a thousands separator T: 1D5, 0D123, 1T234D5, 1T234T567.
 _PROOF_OF_MARK = (
@@ -51,9 +53,8 @@ def distinct_text(column: pd.Series, blanks: Iterable[str] = BLANKS) -> tuple[In
     """`as_text` for each distinct cell (None if blank), and each row's entry (-1 if missing)."""
     codes, values = pd.factorize(column.array)
     empty = set(blanks)
-    keys = (" ".join(str(value).split()).lower() for value in values.tolist())
-    whole = (key[:-2] if _WHOLE_FLOAT.fullmatch(key) else key for key in keys)
-    return codes, [None if key in empty else key for key in whole]
+    keys = (_IDLE_ENDING.sub(r"\1", name_key(value)) for value in values.tolist())
+    return codes, [None if key in empty else key for key in keys]
 
 
 def _number_text(column: pd.Series) -> pd.Series:
@@ -168,6 +169,11 @@ def day_comes_first(column: pd.Series, fallback: bool | None = None) -> bool | N
 
 def as_days(column: pd.Series, day_first: bool | None = None) -> Floats:
     """Dates as days since 1970 in UTC. ``day_first`` settles a column that does not say."""
+    if types.is_numeric_dtype(column) and column.notna().any():
+        raise InputError(
+            f"{describe_cell(column.dropna())}, which is a number where a date is expected. "
+            "Format the column as dates, such as 2024-01-31."
+        )
     if not is_text(column):
         return _days_since_1970(pd.to_datetime(column.array, utc=True))
     codes, keys = distinct_text(column, _NO_NUMBER)

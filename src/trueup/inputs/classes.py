@@ -1,6 +1,5 @@
 """Class labels, and a classifier's probabilities, logits or verdicts, on one list of classes."""
 
-import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -9,12 +8,12 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 from scipy.special import softmax
-from sklearn.exceptions import DataConversionWarning
 
 from trueup.arrays import Bools, Floats, Ints
 from trueup.errors import InputError
 from trueup.inputs import cells
 from trueup.inputs.black_box import BlackBoxOutput
+from trueup.inputs.labels import label_column
 from trueup.inputs.rows import row_values
 from trueup.storage import storable
 
@@ -147,12 +146,7 @@ def read_classes(
     The classes are ``classes``, else f0's column names (sorted if ``sort``), else 0..K-1 for a
     bare matrix, else the sorted values of the labels and verdicts.
     """
-    if y is None:
-        raise InputError("Classifying requires y to be passed, but the target y is None.")
-    column = row_values(y, frame, "y")
-    if np.asarray(y).ndim == 2:
-        message = "A column-vector y was passed when a 1d array was expected."
-        warnings.warn(message, DataConversionWarning, stacklevel=4)
+    column = label_column(y, frame)
     seen = _distinct(column)
     if not len(seen):
         raise InputError("No row has a label. Fill in the class of at least a few rows.")

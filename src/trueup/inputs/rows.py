@@ -1,6 +1,7 @@
 """Lining up the arguments of one call row by row, and finding columns by name."""
 
 import difflib
+import unicodedata
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -102,8 +103,8 @@ def row_flags(values: Any, frame: pd.DataFrame, name: str) -> Bools:
 
 
 def name_key(name: Hashable) -> str:
-    """A name without the letter case and stray spaces that people vary."""
-    return " ".join(str(name).split()).casefold()
+    """A name or a cell without the letter case, spacing and Unicode form that people vary."""
+    return " ".join(unicodedata.normalize("NFKC", str(name)).split()).lower()
 
 
 def find_column(name: Hashable, columns: Sequence[Any] | pd.Index) -> Any:

@@ -144,11 +144,12 @@ def _sheet_grid(path: Path) -> pd.DataFrame:
 
 def _header_position(rows: list[list[str]], path: Path) -> int:
     """The first row about as full as the table's, which passes over titles and comments."""
-    filled = np.array([sum(bool(cell.strip()) for cell in row) for row in rows])
+    # Over an index that pandas or R wrote, the first name is missing.
+    lacks_first = [len(row) > 1 and not row[0] and all(row[1:]) for row in rows]
+    filled = np.array([sum(bool(cell.strip()) for cell in row) for row in rows]) + lacks_first
     if not filled.any():
         raise InputError(f"{path} is empty.")
     typical = np.median(filled[filled > 0])
-    # One name may be missing, as over an index that pandas or R wrote.
     needed = max(min(typical, 2), min(typical - 1, 0.75 * typical))
     return int(np.argmax(filled >= needed))
 
@@ -175,7 +176,16 @@ def _under_header(grid: pd.DataFrame, path: Path) -> pd.DataFrame:
     if table.columns.has_duplicates:
         twice = table.columns[table.columns.duplicated()][0]
         raise InputError(f"Two columns of {path} are named {twice!r}. Rename or drop one of them.")
+    _refuse_total(table, path)
     return table
+
+
+def _refuse_total(table: pd.DataFrame, path: Path) -> None:
+    """A row of totals would pass for one very large case."""
+    last = table.iloc[-1].dropna()
+    is_total = re.fullmatch(r"(grand )?totals?:?|sum|mean|average", last.iloc[0].strip().lower())
+    if is_total and (table[last.index[0]] == last.iloc[0]).sum() == 1:
+        raise InputError(f"Row {last.name} of {path} starts with {last.iloc[0]!r}. Delete it.")
 
 
 def _typed(table: pd.DataFrame) -> pd.DataFrame:

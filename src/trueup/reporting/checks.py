@@ -101,8 +101,9 @@ def second_look(run: Run) -> pd.DataFrame:
 
 def _far_numbers(run: Run) -> tuple[Any, Any, list[str]]:
     training, scale = run.model.training_, run.model.scales_.residual_scale
-    expected = training.f0 + scale * training.held_out
-    sizes = np.abs(training.labels - expected) / (scale * training.spread)
+    link = run.model.link_
+    expected = link.inverse(link(training.f0) + scale * training.held_out)
+    sizes = np.abs(training.targets - training.held_out) / training.spread
     far = np.flatnonzero((sizes > _SURPRISING_ERROR) | training.wild)
     far = far[np.argsort(-sizes[far])]
     reasons = [

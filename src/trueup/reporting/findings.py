@@ -1,17 +1,24 @@
 """Everything that one run found."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from html import escape
 from typing import Any
 
 import pandas as pd
 
 from trueup.diagnostics.comparison import Comparison
+from trueup.diagnostics.cross_checks import CrossChecks, cross_checks
+from trueup.diagnostics.error_profile import ErrorProfile, where_wrong
+from trueup.diagnostics.sensitivity import Sensitivity, sensitivity
 from trueup.inputs.problem import REGRESSION, Problem
 from trueup.residual.gate import Gate
 from trueup.results import Result
 from trueup.rewrite.estimates import Estimates
 from trueup.selective.guarantee import Guarantee
+
+# Beyond this, each other prior costs as much as a whole fit that is already slow.
+_MOST_LABELS_SWEPT = 1000
 
 
 @dataclass(frozen=True)
@@ -76,6 +83,23 @@ class Run(Result):
     @property
     def guarantee(self) -> Guarantee | None:
         return None if self.is_regression else self.model.guarantee_
+
+    @cached_property
+    def cross_checks(self) -> CrossChecks:
+        return cross_checks(self)
+
+    @cached_property
+    def profile(self) -> ErrorProfile:
+        return where_wrong(self, self.level, self.seed)
+
+    @cached_property
+    def sensitivity(self) -> Sensitivity:
+        """The quick sweeps that the report shows; `trueup.sensitivity` has them all."""
+        skipped = ["lipschitz"]
+        if self.predictions.trueup_in_sample.sum() > _MOST_LABELS_SWEPT:
+            skipped += ["amplitude", "length_scale", "smoothness", "class_share", "class_strength"]
+        settings: dict[str, Any] = dict.fromkeys(skipped, ())
+        return sensitivity(self, **settings)
 
     def headline(self) -> str:
         return "\n".join(f"{a.question} {a.short}. {a.detail}" for a in self.answers)

@@ -10,6 +10,7 @@ import jinja2
 from matplotlib.figure import Figure
 
 from trueup.reporting.answers import number, percent
+from trueup.reporting.diagnostic_figures import plot
 from trueup.reporting.figures import run_figures
 from trueup.reporting.findings import Run
 from trueup.reporting.style import figure_style
@@ -39,9 +40,16 @@ def render(run: Run, document: dict[str, Any]) -> str:
     }
     with figure_style():
         figures = [(_image(figure), caption) for figure, caption in run_figures(run)]
+        profile, sweeps = _image(plot(run.profile)), _image(plot(run.sensitivity))
     notes = dict.fromkeys(note for each in document["estimates"] for note in each["notes"])
     return environment.get_template("report.html").render(
-        **document, figures=figures, notes=list(notes), roles=run.problem.columns_by_role()
+        **document,
+        figures=figures,
+        profile=profile,
+        sweeps=sweeps,
+        verdict_of_tests=run.cross_checks.headline(),
+        notes=list(notes),
+        roles=run.problem.columns_by_role(),
     )
 
 

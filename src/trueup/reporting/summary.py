@@ -42,6 +42,14 @@ def summary(run: Run) -> dict[str, Any]:
         and asdict(guarantee)
         | {"holds": guarantee.holds, "min_probability": guarantee.min_probability},
         "checks": [asdict(check) for check in run.checks],
+        "cross_checks": run.cross_checks.to_frame(),
+        "where_wrong": {
+            "finding": run.profile.headline(),
+            "delta": np.median(run.profile.delta),
+            "interval": run.profile.delta_interval,
+            "ranking": run.profile.ranking[["covariate", "effect"]].head(10),
+        },
+        "tipping_points": run.sensitivity.tipping_points,
         "second_look": second_look(run),
         "provenance": {
             "seed": run.seed,

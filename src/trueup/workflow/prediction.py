@@ -22,7 +22,8 @@ _CELLS_PER_CHUNK = 8_000_000
 
 
 def load(path: storage.PathLike) -> Any:
-    """Open a model that ``save`` wrote. No code in the file is run."""
+    """Open a model that ``save`` wrote, or the one in a run's folder. No code in it is run."""
+    path = Path(path) / "model" if Path(path).is_dir() else path
     return storage.load(path, lambda name: getattr(trueup, name))
 
 
@@ -52,9 +53,9 @@ def predict(
     """
     if out is not None:
         check_format(Path(out))
-        protect(Path(out), model, table, embeddings)
+        protect(Path(out), table, embeddings)
     if isinstance(model, str | Path):
-        model = load(Path(model) / "model" if Path(model).is_dir() else model)
+        model = load(model)
     rows, chunks = _chunks(table, len(getattr(model, "feature_names_in_", ())))
     vectors = None if embeddings is None else tables.read_embeddings(embeddings, rows)
 
@@ -79,11 +80,7 @@ def predict(
 def prediction_columns(model: Any, X: pd.DataFrame, f0: Any, *, level: float) -> pd.DataFrame:
     """The ``trueup_`` columns for these rows; empty cells where f0 is missing."""
     if hasattr(model, "predict_interval"):
-        lower, upper = model.predict_interval(X, f0, level=level).T
-        columns = {"prediction": model.predict(X, f0), "lower": lower, "upper": upper}
-        return pd.DataFrame(columns | {"outside": model.is_outside(X, f0)}, X.index).add_prefix(
-            PREFIX
-        )
+        return model.predict_frame(X, f0, level=level).add_prefix(PREFIX)
     accepted = {}
     if hasattr(model, "decide"):
         probabilities, accepted["accepted"] = model.decide(X, f0)

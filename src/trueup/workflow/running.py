@@ -52,6 +52,7 @@ def run(
     classes: Sequence[Any] | None = None,
     logits: bool = False,
     prior: Prior | None = None,
+    link: str = "identity",
     threshold: float = 0.75,
     level: float = 0.9,
     max_error: float = 0.1,
@@ -83,7 +84,7 @@ def run(
         Columns of numbers that are categories, and columns to ignore.
     embeddings
         A (rows, width) array or ``.npy`` file of further covariates.
-    classes, logits, prior, threshold, max_error, confidence
+    classes, logits, prior, link, threshold, max_error, confidence
         As for the estimators.
     level
         The coverage of every interval.
@@ -123,7 +124,7 @@ def run(
     about_classes = {} if problem.task == REGRESSION else {"classes": classes, "logits": logits}
     model: Any
     if problem.task == REGRESSION:
-        model = ResidualRegressor(prior, threshold, **shared)
+        model = ResidualRegressor(prior, threshold, link=link, **shared)
     else:
         model = SelectiveClassifier(
             max_error, confidence, threshold=threshold, **shared, **about_classes

@@ -1,0 +1,90 @@
+"""The demo's reports, in a real browser, and summary.json against its documented schema."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import matplotlib
+import numpy as np
+import pandas as pd
+import pytest
+
+import trueup
+
+NAME = "<script>document.title='attacked'</script> $a$"
+PROBE = """<script>onload = () => {
+  const page = document.querySelector("iframe").contentDocument;
+  document.body.textContent = JSON.stringify({
+    title: page.title,
+    overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth,
+    figures: [...page.images].map(image => image.naturalWidth > 0),
+    verdict: page.querySelector("strong").getBoundingClientRect().bottom,
+  });
+}</script><iframe src="report.html" width="375" height="700"></iframe>"""
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("demo")
+    command = [Path(sys.executable).with_name("trueup"), "demo"]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=True)
+    assert done.stderr == ""
+    return {path.parent.name: json.loads(path.read_text()) for path in folder.rglob("summary.json")}
+
+
+@pytest.fixture(scope="module")
+def result():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.normal(size=(200, 2)), columns=[f"x {NAME}", "f0"])
+    table[NAME] = (table.sum(axis=1) + rng.normal(0, 0.3, 200))[:80]
+    return trueup.run(table, NAME, "f0")
+
+
+def test_demo_corrects_both_black_boxes(demo):
+    assert sorted(demo) == ["digits", "fertility"]
+    for summary in demo.values():
+        assert summary["gate"]["is_open"]
+        assert summary["comparison"]["scores"][0]["change_upper"] < 0
+
+
+def test_every_key_of_the_summary_is_documented(demo):
+    def keys(node):
+        if isinstance(node, dict):
+            for key, child in node.items():
+                yield key
+                yield from () if key in ("columns", "versions") else keys(child)
+        elif isinstance(node, list):
+            yield from (key for child in node for key in keys(child))
+
+    schema = (Path(__file__).parents[2] / "docs/report.md").read_text().split("## Schema")[1]
+    assert set(keys(list(demo.values()))) == set(re.findall(r"`([a-z_0-9]+)`", schema))
+
+
+def test_users_plot_settings_do_not_reach_the_report(result, tmp_path):
+    plain = trueup.report(result, tmp_path / "plain.html").read_bytes()
+    with matplotlib.rc_context({"lines.linewidth": 9, "axes.facecolor": "red"}):
+        assert trueup.report(result, tmp_path / "styled.html").read_bytes() == plain
+        assert matplotlib.rcParams["lines.linewidth"] == 9
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on the PATH")
+def test_report_fits_a_phone_and_runs_no_text_as_code(result, tmp_path):
+    trueup.report(result, tmp_path / "report.html")
+    (tmp_path / "probe.html").write_text(PROBE)
+    off = "gpu quic background-networking component-update sync"
+    flags = ["--headless", "--no-first-run", "--allow-file-access-from-files", "--dump-dom"]
+    flags += [f"--disable-{name}" for name in off.split()]
+    flags += ["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)
+    profile, address = f"--user-data-dir={tmp_path / 'profile'}", (tmp_path / "probe.html").as_uri()
+    shown = subprocess.run(
+        ["chromium", *flags, profile, address], capture_output=True, text=True, timeout=120
+    )
+    found = json.loads(re.search(r"<body>(.*)</body>", shown.stdout)[1])
+    assert found["title"].startswith("trueup report: &lt;script&gt;")
+    assert found["overflow"] == 0
+    assert len(found["figures"]) >= 2 and all(found["figures"])
+    assert found["verdict"] < 700
