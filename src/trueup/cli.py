@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -77,7 +77,7 @@ def run(
     seed: Seed = 0,
 ) -> None:
     """Correct a black box, and write predictions.csv, summary.json, model and report.html."""
-    arguments = locals() | {"classes": classes and classes.split(",")}
+    arguments: dict[str, Any] = locals() | {"classes": classes and classes.split(",")}
     with _plain_errors():
         result = trueup.run(**arguments, verbose=True)
     typer.echo(f"{result.headline()}\n\nReport: {out / 'report.html'}")

@@ -101,8 +101,9 @@ def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
             return {"objects": _encode(value.tolist(), arrays)}
         arrays.append(value)
         return {"array": len(arrays) - 1}
-    name = type(value).__name__
-    if _STORABLE.get(name) is not type(value):
+    kind: Any = type(value)
+    name = kind.__name__
+    if kind not in _STORABLE.values():
         raise InputError(
             f"A {name} cannot be saved without pickle. Use plain numbers, text and arrays for "
             "the model's settings, such as an integer for random_state."
@@ -110,7 +111,7 @@ def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
     if dataclasses.is_dataclass(value):
         fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     else:
-        fields = value.saved_state()
+        fields = kind.saved_state(value)
     return {"type": name, "fields": {key: _encode(item, arrays) for key, item in fields.items()}}
 
 

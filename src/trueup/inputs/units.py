@@ -105,9 +105,9 @@ def time_blocks(times: Floats, residuals: Floats | None = None) -> Ints:
 def _autocorrelation_time(series: Floats) -> float:
     """1 + twice the sum of the autocorrelations, up to the first that is within noise of zero."""
     centred = series - series.mean()
-    total, power = 1.0, centred @ centred
+    total, power = 1.0, float(centred @ centred)
     for lag in range(1, min(len(series) // 4, 2000)):
-        covariance = centred[lag:] @ centred[:-lag]
+        covariance = float(centred[lag:] @ centred[:-lag])
         if covariance <= power / np.sqrt(len(series)):
             break
         total += 2 * covariance / power

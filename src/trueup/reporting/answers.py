@@ -25,10 +25,13 @@ def percent(share: float) -> str:
 
 
 def answers(run: Run) -> tuple[Answer, ...]:
+    first = ("Should I correct it?", "How much does correcting help?")
+    if run.problem.f0 is None:
+        first = ("Is there anything to learn?", "How much better is it than guessing?")
     return (
-        Answer("Should I correct it?", *_verdict(run)),
-        Answer("How much does correcting help?", *_gain(run)),
-        Answer("How good is the black box?", *_quality(run)),
+        Answer(first[0], *_verdict(run)),
+        Answer(first[1], *_gain(run)),
+        Answer("How good is the model?", *_quality(run)),
         Answer("Which rows can I accept?", *_acceptance(run)),
         Answer("What should I do next?", *_next_step(run)),
     )
@@ -53,6 +56,11 @@ def _verdict(run: Run) -> tuple[str, str]:
             "Too few independent units to tell",
             f"The labels form {gate.units}, and at least {MIN_UNITS} are needed. This says nothing "
             "in f0's favour. The predictions are f0's own.",
+        )
+    if run.problem.f0 is None:
+        return "Yes" if gate.is_open else "Not from these labels", (
+            "With no black box, f0 gives every class the same probability. The probability that "
+            f"the labels show more than that is {gate.probability_in_words()}."
         )
     evidence = (
         f"The probability that f0 needs a correction is {gate.probability_in_words()}; "
@@ -98,11 +106,21 @@ def main_estimate(run: Run) -> RiskEstimate | None:
 
 
 def _quality(run: Run) -> tuple[str, str]:
-    estimate = main_estimate(run)
+    """The corrected model's held-out figure where it is in use, then f0's over all rows."""
+    score = _main_score(run) if run.gate.is_open or run.problem.f0 is None else None
+    if score is None:
+        return _black_box_quality(run)
+    figure = number(score.corrected) if run.is_regression else percent(1 - score.corrected)
+    short = f"{'RMSE' if run.is_regression else 'Accuracy'} {figure} on held-out labels"
     if run.problem.f0 is None:
-        return "There is none", "The model starts from equal probabilities for all classes."
+        return short, "Those labels were drawn at random and did not train their own predictions."
+    return short, "The black box alone: {}. {}".format(*_black_box_quality(run))
+
+
+def _black_box_quality(run: Run) -> tuple[str, str]:
+    estimate = main_estimate(run)
     if estimate is None or run.estimates is None or math.isnan(estimate.value):
-        return "Not measured", "That takes labels drawn at random, and there are none."
+        return "Not measured", "That takes more labels drawn at random."
     figures = (
         estimate.value,
         *(estimate.labels_only_interval if estimate.shifted else estimate.interval),

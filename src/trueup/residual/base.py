@@ -41,7 +41,7 @@ class SavedEstimator(BaseEstimator):
         if len(frame) == 0:
             raise InputError("X has no rows.")
         self.n_features_in_ = frame.shape[1]
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if frame.shape[1] and all(isinstance(name, str) for name in frame.columns):
             self.feature_names_in_ = np.array(frame.columns, dtype=object)
 

@@ -121,7 +121,9 @@ def run(
         print(problem.describe())
 
     shared = {"f0": problem.f0, "categorical": problem.categorical, "random_state": seed}
-    about_classes = {} if problem.task == REGRESSION else {"classes": classes, "logits": logits}
+    about_classes: dict[str, Any] = (
+        {} if problem.task == REGRESSION else {"classes": classes, "logits": logits}
+    )
     model: Any
     if problem.task == REGRESSION:
         model = ResidualRegressor(prior, threshold, link=link, **shared)

@@ -1,0 +1,1 @@
+"""Checking a fitted model: held-out scores, classical tests, other priors and ArviZ."""
