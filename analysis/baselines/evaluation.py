@@ -36,9 +36,12 @@ class _Given(ClassifierMixin, BaseEstimator):
 
 def bayesian_cc(f0: np.ndarray, labels: np.ndarray, f0_in_pool: np.ndarray) -> np.ndarray:
     """(draws, classes) shares from QuaPy's BayesianCC, which needs ``quapy[bayes]``."""
+    import numpyro
     from quapy.method.confidence import BayesianCC
 
     model = BayesianCC(_Given().fit(f0, labels), fit_classifier=False, val_split=(f0, labels))
     model.aggregation_fit(f0.argmax(axis=1), labels)
-    model.aggregate(f0_in_pool.argmax(axis=1))
+    # QuaPy hands NumPy counts to a traced distribution, which NumPyro's argument checks reject.
+    with numpyro.validation_enabled(False):
+        model.aggregate(f0_in_pool.argmax(axis=1))
     return np.asarray(model.get_prevalence_samples())

@@ -71,8 +71,8 @@ def risks(name: str, classes: np.ndarray, f0: np.ndarray, seed: int) -> list[dic
 
 def main() -> None:
     options = harness.parser(__doc__)
-    options.add_argument("--seeds", type=int, default=400, help="samples for the risk estimates")
-    options.add_argument("--sampler-seeds", type=int, default=5, help="samples for the shares")
+    options.add_argument("--seeds", type=int, default=300, help="samples for the risk estimates")
+    options.add_argument("--sampler-seeds", type=int, default=3, help="samples for the shares")
     arguments = options.parse_args()
     pools = harness.classification_pools(arguments.data)
     found = []

@@ -148,6 +148,13 @@ def test_groups_that_are_labelled_whole_are_covered_with_the_pools_help():
     assert np.mean(covered) >= 0.85 and np.mean(gains) > 1.5
 
 
+def test_a_covariate_that_one_group_lacks_is_no_obstacle():
+    X, f0, y = measurements(np.random.default_rng(17), 4200)
+    groups = np.arange(4200) % 6
+    X[groups < 5, 0] = np.nan
+    assert covers(evaluate(X, hide(y, 90), f0, metric="bias", groups=groups), -1)
+
+
 def test_two_groups_are_too_few_and_copies_count_once():
     X, f0, y, _ = at_random(np.random.default_rng(7), SHARES, 80, 0)
     few = evaluate(X, y, f0, metric="accuracy", groups=np.arange(80) % 2)

@@ -25,6 +25,16 @@ def test_random_labels_raise_no_more_alarms_than_the_p_value_says(design):
     assert min(p_values) > 0.001
 
 
+@pytest.mark.parametrize("rows_per_unit", [1, 400])
+def test_rare_flags_and_levels_raise_no_false_alarms(rows_per_unit):
+    rng, units = np.random.default_rng(9), np.arange(8000) // rows_per_unit
+    levels = rng.integers(1000, size=8000)
+    features = {f"below {k}": 1.0 * (levels < k) for k in (1, 3, 10, 30)}
+    draws = (rng.permutation(8000) < 200 for _ in range(200))
+    p_values = np.array([random_sample_test(features, draw, [units]).p_value for draw in draws])
+    assert np.mean(p_values < 0.05) <= 0.06 and p_values.min() > 0.001
+
+
 def test_a_true_mixture_raises_no_more_alarms_than_the_p_value_says():
     rng, prior, p_values = np.random.default_rng(1), ClassPrior.dirichlet([12, 6, 2]), []
     for shares in prior.sample(300):

@@ -11,6 +11,7 @@ from scipy.special import ndtri
 from trueup.arrays import Bools, Floats, Ints
 from trueup.inputs.features import FeatureEncoder, Features
 from trueup.residual.gate import MIN_UNITS
+from trueup.rewrite.shift import thinned
 from trueup.rewrite.study import Design
 
 # Beyond this many labels the control barely improves, and each fold costs their cube.
@@ -18,6 +19,7 @@ _MAX_TRAINING_LABELS = 1500
 _CLASSIFIER_FOLDS = 20
 _REGRESSOR_FOLDS = 5
 _MAX_FORECASTS = 4_000_000
+_POOL_ROWS_FOR_SCALES = 1000
 _SPREAD_LEVEL = 0.8
 
 
@@ -49,7 +51,11 @@ class CrossFit:
             random_state=self.seed,
         )
         by_fold = model.cross_fit(
-            self.frame, np.where(training, labels, np.nan), f0, folds=folds, **self._structure()
+            self.frame,
+            np.where(training, labels, np.nan),
+            f0,
+            folds=folds,
+            **_structure(self.design),
         )
         if self.encoder.is_embedding:
             rows = ~np.isnan(f0[:, 0])
@@ -76,19 +82,20 @@ class CrossFit:
         model = ResidualRegressor(
             threshold=0.0, categorical=self.categorical, random_state=self.seed
         )
+        # The pool only sets the covariates' scales, for which a sample will do.
+        some = thinned(self.design.random | self.design.chosen, _POOL_ROWS_FOR_SCALES)
+        frame, structure = self.frame.iloc[some], _structure(self.design[some])
         for fold in range(folds.max() + 1):
             used = training & (folds != fold)
             if not used.any():
                 continue
-            model.fit(self.frame, np.where(used, labels, np.nan), f0=f0, **self._structure())
+            model.fit(frame, np.where(used, labels, np.nan)[some], f0=f0[some], **structure)
             rows = np.where(folds < 0, anywhere, folds) == fold
-            mean[rows], variance[rows] = _forecast(model, self.frame[rows], f0[rows])
+            # Alone, a fold of whole groups could lack a covariate altogether, and be refused.
+            asked = rows | used
+            forecast = _forecast(model, self.frame[asked], f0[asked])
+            mean[rows], variance[rows] = (part[rows[asked]] for part in forecast)
         return mean, variance
-
-    def _structure(self) -> dict[str, Any]:
-        design = self.design
-        groups = design.units if design.has_groups else None
-        return {"groups": groups, "time": design.times, "chosen": design.chosen}
 
     def _training(self, has_f0: Bools) -> Bools | None:
         """The labels to learn from, or None if they are too few to learn anything."""
@@ -109,7 +116,12 @@ class CrossFit:
         return of_unit[units]
 
 
+def _structure(design: Design) -> dict[str, Any]:
+    groups = design.units if design.has_groups else None
+    return {"groups": groups, "time": design.times, "chosen": design.chosen}
+
+
 def _forecast(model: Any, frame: pd.DataFrame, f0: Floats) -> tuple[Floats, Floats]:
-    bounds = model.predict_interval(frame, f0=f0, level=_SPREAD_LEVEL)
-    spread = (bounds[:, 1] - bounds[:, 0]) / (2 * ndtri((1 + _SPREAD_LEVEL) / 2))
-    return model.predict(frame, f0=f0), np.where(np.isfinite(spread), spread**2, 0.0)
+    found = model.predict_frame(frame, f0, level=_SPREAD_LEVEL)
+    spread = (found.upper - found.lower).to_numpy() / (2 * ndtri((1 + _SPREAD_LEVEL) / 2))
+    return found.prediction.to_numpy(), np.where(np.isfinite(spread), spread**2, 0.0)

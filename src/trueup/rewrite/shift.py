@@ -130,12 +130,15 @@ def _mean_p_values(centred: Floats, side: Bools, units: Ints) -> Floats:
         return np.ones(centred.shape[1])
     mean = centred[side].mean(axis=0)
     own = unit_totals(centred[side] - mean, units[side], count) / side.sum()
-    unit_means = (unit_totals(centred, units, count) / np.bincount(units)[:, None])[units]
+    sizes = np.bincount(units)
+    unit_means = (unit_totals(centred, units, count) / sizes[:, None])[units]
+    within = ((centred - unit_means) ** 2).sum(axis=0) / max(len(units) - count, 1)
+    # Which units were drawn adds noise, and so does which of their rows were.
+    implied = shares @ shares * (unit_means**2).mean(axis=0)
+    implied += within * np.sum(shares / side.sum() - shares**2 / sizes)
     # The sample's own variance fails when it lacks a rare kind of row, and the variance that the
     # whole table implies fails when it has a few too many. The larger is safe in both cases.
-    variance = np.maximum(
-        (own**2).sum(axis=0) * seen / (seen - 1), shares @ shares * (unit_means**2).mean(axis=0)
-    )
+    variance = np.maximum((own**2).sum(axis=0) * seen / (seen - 1), implied)
     return 2 * stdtr(seen - 1, -np.abs(mean) / np.sqrt(variance * (1 - side.mean()) + 1e-12))
 
 
