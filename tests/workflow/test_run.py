@@ -135,6 +135,14 @@ def test_classification(cli, animals, form):
         assert "--embeddings" in cli("predict out/model t.parquet --out new.csv", code=1)
 
 
+def test_a_forecaster_is_not_told_to_label_the_future(forecasts):
+    past = (forecasts.forecast + 2 + np.sin(forecasts.wind))[:200]
+    result = trueup.run(forecasts.assign(y=past, tags=[["a", "b"]] * 400), "y", "forecast")
+    assert not result.checks[0].passed
+    assert result.answers[-1].short == "Use the corrected predictions"
+    assert result.problem.roles["tags"].startswith("left out")
+
+
 def test_sensitivity_of_a_saved_model(cli, forecasts):
     trueup.run(forecasts, "y", "forecast", link="log").model.save("model")
     printed = cli("sensitivity model --out priors.csv --plot priors.png")

@@ -245,9 +245,7 @@ def _read_column(column: pd.Series, labelled: Bools, categorical: bool) -> Colum
     if isinstance(first, list | np.ndarray) and np.asarray(first).dtype.kind in "fiu":
         return Column(name, VECTOR, width=len(first))
     if column.dtype == object and not column.map(types.is_scalar).all():
-        raise TypeError(
-            f"Column {name!r} holds nested values; each argument must be a string or a number."
-        )
+        return Column(name, None, "its cells hold lists or records")
     values = cells.as_text(column) if cells.is_text(column) else column
     present, distinct = values.notna().to_numpy(), values.nunique()
     if not present.any():

@@ -2,7 +2,10 @@
 
 import math
 
+import numpy as np
+
 from trueup.diagnostics.comparison import Score
+from trueup.inputs.units import time_values
 from trueup.reporting.findings import Answer, Run
 from trueup.residual.gate import MIN_UNITS
 from trueup.rewrite.estimates import RiskEstimate
@@ -96,6 +99,9 @@ def _gain(run: Run) -> tuple[str, str]:
         span = span if run.is_regression else f"{number(100 * low)} to {number(100 * high)} points"
         detail += f" The {run.level:.0%} interval for the change is {span}"
         detail += ", which includes no change." if low <= 0 <= high else "."
+    if not run.is_regression:
+        loss = run.comparison.scores[1]
+        detail += f" The log loss goes from {number(loss.f0)} to {number(loss.corrected)}."
     return short, detail
 
 
@@ -169,12 +175,22 @@ def _acceptance(run: Run) -> tuple[str, str]:
     )
 
 
+def _is_forecast(run: Run) -> bool:
+    """Whether most of the pool comes after every label, so that it cannot be sampled yet."""
+    problem, labelled = run.problem, run.problem.labelled
+    if problem.structure["time"] is None or labelled.all():
+        return False
+    times = time_values(problem.structure["time"], problem.X)
+    return bool(np.mean(times[~labelled] >= np.nanmax(times[labelled])) > 0.5)
+
+
 def _next_step(run: Run) -> tuple[str, str]:
     estimate, guarantee = main_estimate(run), run.guarantee
     sheet = "“trueup select” writes a sheet of rows to label."
     if not run.gate.has_enough_units:
         return "Label more widely", "Add labels from other rows, groups or dates, and run again."
-    if run.estimates is None or any(each.shifted for each in run.estimates):
+    is_shifted = any(each.shifted for each in run.estimates or ())
+    if run.estimates is None or (is_shifted and not (run.is_regression and _is_forecast(run))):
         return "Label a random sample", f"The present labels do not stand for the table. {sheet}"
     if guarantee is not None and guarantee.pending and not guarantee.holds:
         return "Finish the sheet", f"{guarantee.pending:,} of its audit rows are still blank."
@@ -185,7 +201,7 @@ def _next_step(run: Run) -> tuple[str, str]:
     if not run.gate.is_open and run.gate.units < _FEW_LABELS:
         return "Keep f0, or label more", f"So few labels can miss a moderate error. {sheet}"
     detail = "“trueup predict” applies the saved model to new rows."
-    if estimate is not None:
+    if estimate is not None and not is_shifted:
         more = estimate.labels_needed((estimate.interval[1] - estimate.interval[0]) / 2 or 1.0)
         detail += f" About {more:,} more labels would halve f0's interval." if more else ""
     if guarantee is not None:
