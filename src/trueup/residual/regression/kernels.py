@@ -93,7 +93,7 @@ class Kernel:
     def terms(
         self, a: Points, b: Points, *, with_slope: bool = False, dtype: DTypeLike = np.float64
     ) -> "Terms":
-        number = np.dtype(dtype).type
+        number: Any = np.dtype(dtype).type
         covariance = a.linear.astype(dtype) @ (b.linear * self.slopes).astype(dtype).T
         covariance += number(self.offset)
         terms = Terms(covariance, [])

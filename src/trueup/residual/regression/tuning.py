@@ -64,7 +64,7 @@ def tune(
         local = spread * gradient[4:]
         by_term = _TERM_SPREAD * np.bincount(term, gradient, 8)
         pulled = np.r_[gradient @ is_variance, by_term, local.reshape(2, -1).sum(0), local / 2]
-        return sum(part[0] for part in parts) + move @ move / 2, pulled + move
+        return float(sum(part[0] for part in parts) + move @ move / 2), pulled + move
 
     options = {"maxiter": _STEPS, "maxfun": _STEPS, "ftol": 1e-4}
     origin = np.zeros(9 + 3 * covariates)
