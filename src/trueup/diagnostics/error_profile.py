@@ -67,7 +67,8 @@ class ErrorProfile(Result):
             return f"the gate is shut; if f0 is wrong all the same, it is off by about {size}"
         scores = self.ranking.drop(columns=["covariate", "kind"]).fillna(0).iloc[:, 0]
         telling = self.ranking.covariate[scores > max(scores.max() / 3, low / 10)].head(3)
-        where = f", varying most with {', '.join(map(str, telling))}" if len(telling) else ""
+        names = [name if isinstance(name, str) else f"column {name}" for name in telling]
+        where = f", varying most with {', '.join(names)}" if names else ""
         return f"f0 is off by about {size}{where}"
 
     def to_frame(self) -> pd.DataFrame:
@@ -135,7 +136,7 @@ def _profile_numbers(
     reliance[leading] = _reliance(model, rows, [covariates[i] for i in leading])
     ranking.insert(2, "reliance", reliance)
     ranking = ranking.sort_values(["reliance", "effect"], ascending=False, ignore_index=True)
-    delta = np.sqrt(np.mean(corrections**2, axis=1))
+    delta = np.sqrt(np.average(corrections**2, axis=1, weights=weights))
     quantity = "log of label over f0" if model.link_.is_log else "label less f0"
     return ErrorProfile(ranking, curves, delta, level, quantity, model.gate_)
 
@@ -195,7 +196,7 @@ def _covariates(encoder: FeatureEncoder, numeric: Floats, codes: Ints) -> Iterat
         if encoder.marks_gaps[position]:
             values[numeric[:, markers[position]] > 0] = np.nan
             owned.append(markers[position])
-        if column.role == DATE or not encoder.is_embedding:
+        if np.isfinite(values).any() and (column.role == DATE or not encoder.is_embedding):
             # f0 comes before the covariates in `Points`.
             numbers = tuple(1 + index for index in owned)
             yield _Covariate(column.name, str(column.role), values, numbers=numbers)

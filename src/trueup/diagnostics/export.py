@@ -9,6 +9,7 @@ from trueup.diagnostics.regression_groups import regression_tree
 from trueup.diagnostics.subject import Subject
 from trueup.errors import InputError
 from trueup.residual import sampled
+from trueup.residual.noise_model import NoiseModel
 from trueup.residual.nuts import CHAINS, Model
 from trueup.residual.prior import Prior
 from trueup.residual.regression.kernels import prior_kernels
@@ -81,5 +82,5 @@ def to_numpyro(model: Any, *, marginal: bool = False) -> tuple[Model, dict[str, 
         }
     if isinstance(posterior, sampled.SampledPosterior):
         return models.residual_model, posterior.model.data(training)
-    plain = sampled.NoiseModel.of("normal", posterior.kernels[-1], training, np.zeros(len(points)))
+    plain = NoiseModel.of("normal", posterior.kernels[-1], training, np.zeros(len(points)))
     return models.residual_model, plain.data(training)

@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 from scipy import stats
-from scipy.special import log_softmax, logsumexp
+from scipy.special import logsumexp
 
 from trueup.arrays import Floats
 from trueup.diagnostics.groups import Groups, as_tree, flattened
 from trueup.errors import InputError
 from trueup.residual import draws as exact
 from trueup.residual import nuts
+from trueup.residual.noise_model import log_density
 from trueup.residual.prior import Prior
 from trueup.residual.regression.kernels import Kernel
 from trueup.residual.regression.posterior import prior_mixture
@@ -20,8 +21,6 @@ from trueup.residual.sampled import SampledPosterior
 
 _MOST_VALUES = 20_000_000
 _SHOWN = ("amplitude", "noise", "degrees_of_freedom", "unevenness")
-# Student-t noise is normal given a precision; these are the nodes of that precision's logarithm.
-_LOG_PRECISIONS = np.arange(-16, 3, 0.2)
 
 
 @dataclass(frozen=True)
@@ -79,7 +78,7 @@ def regression_tree(
 
     posterior = parts.posterior
     mean, variance = parts.held_out or (posterior.corrections, 0.0)
-    terms = _log_density(training.targets - mean, variance, posterior.scales, posterior.freedom)
+    terms = log_density(training.targets - mean, variance, posterior.scales, posterior.freedom)
     if posterior.freedom is None:
         terms[:, training.wild] = _as_held_out(terms[:, training.wild])
     # Densities of the label itself, so that models with other links and scales compare.
@@ -173,23 +172,6 @@ def _sampled(model: ResidualRegressor, conditional: bool, rng: np.random.Generat
     }
     held_out = None if conditional else noise.held_out(sites, noise.observed(training), rng)
     return _Parts(drawn(sites), drawn(before), held_out, groups, {})
-
-
-def _log_density(errors: Floats, variance: Any, scales: Floats, freedom: Floats | None) -> Floats:
-    """Of a normal error of this ``variance`` plus normal or Student-t noise of these ``scales``."""
-
-    def normal(total: Floats) -> Floats:
-        return -0.5 * (np.log(2 * np.pi * total) + errors**2 / total)
-
-    if freedom is None:
-        return normal(variance + scales**2)
-    weights = log_softmax(freedom / 2 * (_LOG_PRECISIONS - np.exp(_LOG_PRECISIONS)), axis=1)
-    mixed = np.full(errors.shape, -np.inf)
-    for node, weight in zip(_LOG_PRECISIONS, weights.T, strict=True):
-        mixed = np.logaddexp(mixed, weight[:, None] + normal(variance + scales**2 * np.exp(-node)))
-    # Far out in the tail, past the last node, the normal part no longer matters.
-    is_far = errors**2 > 1e4 * (variance + scales**2)
-    return np.where(is_far, stats.t.logpdf(errors, freedom, scale=scales), mixed)
 
 
 def _as_held_out(terms: Floats) -> Floats:

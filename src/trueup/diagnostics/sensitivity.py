@@ -96,7 +96,7 @@ def sensitivity(
     model
         A fitted regressor or classifier, or `trueup.run`'s result.
     amplitude, length_scale, smoothness, odds
-        As in `Prior`, with one length scale in place of the mixture of them. A classifier's
+        As in `Prior`; each length scale is tried as its only one. A classifier's
         amplitude and length scale are multiples of its own, and it has no smoothness.
     priors
         Whole priors to try on a regressor.
@@ -150,7 +150,8 @@ def _refuse(settings: dict[str, Any], needs: str) -> None:
 
 
 def _values(name: str, given: Values, default: Any) -> list[float]:
-    values = np.unique(np.asarray(default if given is None else given, dtype=float))
+    listed = np.ravel(default if given is None else given)
+    values = np.unique(pd.to_numeric(listed, errors="coerce").astype(float))
     highest = {"class_share": 1.0}.get(name, math.inf)
     if not ((values > 0) & ((values < highest) | (name == "class_strength"))).all():
         limit = " and below 1" if name == "class_share" else ""

@@ -19,7 +19,6 @@ from trueup.residual.gate import Gate
 from trueup.residual.prior import Prior
 from trueup.residual.regression.posterior import fit_residual, weigh
 from trueup.residual.regressor import ResidualRegressor
-from trueup.residual.training import tested_residuals
 from trueup.rewrite.class_prior import ClassPrior
 from trueup.rewrite.metrics import SMALLEST_PROBABILITY
 from trueup.rewrite.risk import estimate_risk
@@ -60,23 +59,21 @@ def regression_records(
 def _reweighted(model: ResidualRegressor, priors: list[Prior], rows: Any) -> tuple[Floats, Floats]:
     training, rng = model.training_, np.random.default_rng(_seed(model))
     family = PriorFamily.of(priors, training.points, rng)
-    tested = tested_residuals(training.labels, training.f0, model.link_)
-    weighed = weigh(family.mixture, tested, training.partitions, rng, family.log_factors)
+    weighed = weigh(family.mixture, training.tested, training.partitions, rng, family.log_factors)
     return weighed.log_evidence, family.held_out(training.tamed, rows)
 
 
 def _refitted(model: ResidualRegressor, priors: list[Prior], rows: Any) -> tuple[Floats, Floats]:
     training = model.training_
-    tested = tested_residuals(training.labels, training.f0, model.link_)
 
     def fit(prior: Prior, residuals: Floats) -> Any:
         rng = np.random.default_rng(_seed(model))
         return fit_residual(prior, training.points, residuals, training.partitions, rng)
 
-    found = {}
+    found, is_same = {}, np.array_equal(training.tested, training.targets)
     for prior in {replace(prior, odds=1.0) for prior in priors}:
         corrected = fit(prior, training.targets)
-        gate = fit(prior, tested) if model.link_.is_log else corrected
+        gate = corrected if is_same else fit(prior, training.tested)
         found[prior] = gate.log_evidence, corrected.held_out[rows]
     evidence, held_out = zip(*(found[replace(prior, odds=1.0)] for prior in priors), strict=True)
     return np.array(evidence), np.array(held_out)

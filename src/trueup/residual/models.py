@@ -9,7 +9,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpyro
 import numpyro.distributions as dist
-from jax import Array
+from jax import Array, vmap
 from jax.scipy.special import logsumexp
 
 from trueup.residual.nuts import sample, sample_prior
@@ -100,7 +100,7 @@ def residual_model(
 
 
 def marginal_model(
-    covariances: Any, weights: Any, residuals: Any = None, *, prior_amplitude: Any = 1.0
+    covariances: Any, weights: Any, residuals: Any, *, prior_amplitude: Any = 1.0
 ) -> None:
     """Normal noise, with r integrated out and a mixture over (kernels, n, n) ``covariances``.
 
@@ -109,9 +109,8 @@ def marginal_model(
     amplitude, noise = scales(prior_amplitude)
     labels = covariances.shape[-1]
     roots = noise * jnp.linalg.cholesky(jnp.eye(labels) + amplitude**2 * covariances)
-    members = dist.MultivariateNormal(jnp.zeros(labels), scale_tril=roots)
-    mixture = dist.MixtureSameFamily(dist.Categorical(weights), members)
-    numpyro.sample("residual", mixture, obs=residuals)
+    densities = vmap(lambda root: dist.MultivariateNormal(scale_tril=root).log_prob(residuals))
+    numpyro.factor("residual", logsumexp(densities(roots), b=weights))
 
 
 def spectral_model(

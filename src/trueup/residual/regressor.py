@@ -23,6 +23,7 @@ from trueup.residual.base import BlackBoxEstimator
 from trueup.residual.classifier import MAX_LABELS as MOST_CLASS_LABELS
 from trueup.residual.classifier import ResidualClassifier
 from trueup.residual.gate import MIN_UNITS, Gate, check_threshold
+from trueup.residual.noise_model import NOISES
 from trueup.residual.nuts import Chains, Convergence
 from trueup.residual.prior import Prior
 from trueup.residual.regression.domain import Domain
@@ -33,7 +34,7 @@ from trueup.residual.training import Link, Scales, Training, tested_residuals
 from trueup.storage import storable
 
 MAX_LABELS = 100_000
-_CHOICES = {"link": ("identity", "log"), "noise": sampled.NOISES, "inference": ("auto", "nuts")}
+_CHOICES = {"link": ("identity", "log"), "noise": NOISES, "inference": ("auto", "nuts")}
 
 
 @storable
@@ -162,11 +163,14 @@ class ResidualRegressor(RegressorMixin, BlackBoxEstimator):
         partitions = units.partitions(residuals)
         targets = residuals / self.scales_.residual_scale
         rng = np.random.default_rng(self.random_state)
-        fit = tested = fit_residual(prior, points, targets, partitions, rng)
-        if is_log:
-            relative = tested_residuals(labels[rows], black_box[rows], link)
+        fit = weighed = fit_residual(prior, points, targets, partitions, rng)
+        tested: Floats = targets
+        if is_log or known_error.any():
+            # Logs of labels fall short of the log of their mean, so relative errors are tested.
+            slope = link.slope(black_box[rows])
+            tested = tested_residuals(slope * (labels - black_box)[rows], slope * known_error)
             seeded = np.random.default_rng(self.random_state)
-            tested = fit_residual(prior, points, relative, partitions, seeded)
+            weighed = fit_residual(prior, points, tested, partitions, seeded)
         self.posterior_: Any = fit.posterior
         self.training_ = Training(
             rows,
@@ -176,6 +180,7 @@ class ResidualRegressor(RegressorMixin, BlackBoxEstimator):
             points,
             partitions,
             targets,
+            tested,
             fit.wild,
             fit.held_out,
             fit.spread,
@@ -191,8 +196,8 @@ class ResidualRegressor(RegressorMixin, BlackBoxEstimator):
         self.wild_rows_ = np.flatnonzero(labelled)[self.training_.wild[units.copy_of]]
 
         count = int(partitions[0].max()) + 1
-        evidence = (tested.log_evidence, count, self.threshold, prior.odds, bool(tested.at_cap))
-        self.gate_ = Gate(*evidence, tested.ordinary_log_evidence)
+        evidence = (weighed.log_evidence, count, self.threshold, prior.odds, weighed.at_cap)
+        self.gate_ = Gate(*evidence, weighed.ordinary_log_evidence)
         if (values := _two_values(labels[labelled], black_box)) is not None:
             outcome, chance = ((v - values[0]) / np.ptp(values) for v in (labels, black_box))
             gate = self._yes_no_gate(frame, outcome, chance, groups=groups, time=time)

@@ -116,6 +116,8 @@ class Training:
         The independent units, coarsest first.
     targets : (n,)
         The residuals after the link, in units of `Scales.residual_scale`.
+    tested : (n,)
+        The residuals behind the gate; `targets`, but for a log link or known label errors.
     held_out, spread : (n,)
         Each target as predicted from the other labels, and the size of that prediction's error.
     is_random : (n,)
@@ -129,6 +131,7 @@ class Training:
     points: Points
     partitions: list[Ints]
     targets: Floats
+    tested: Floats
     wild: Bools
     held_out: Floats
     spread: Floats
@@ -140,10 +143,11 @@ class Training:
         return np.where(self.wild, self.held_out, self.targets)
 
 
-def tested_residuals(labels: Floats, black_box: Floats, link: Link) -> Floats:
-    """What the gate tests: residuals of about unit size whose mean is zero if f0's mean is right.
+def tested_residuals(differences: Floats, label_error: Floats) -> Floats:
+    """What the gate tests: residuals of about unit size, shrunk where a label is known to be noisy.
 
-    The logs of labels fall short of the log of their mean, so the log link tests relative errors.
+    The weights depend on sizes alone, never on signs, so the evidence stays valid.
     """
-    residuals = (labels - black_box) * link.slope(black_box)
+    own = typical_size(differences[label_error <= np.quantile(label_error, 0.25)])
+    residuals = differences / np.hypot(1, label_error / own)
     return residuals / typical_size(residuals)

@@ -132,6 +132,7 @@ class Fit:
     wild: Bools
     held_out: Floats
     spread: Floats
+    optimism: float
 
 
 @dataclass(frozen=True)
@@ -221,7 +222,7 @@ def fit_residual(
     held_out[wild], spread[wild] = posterior.correction_and_spread(points[wild])
     log_evidence = float(weighed.log_evidence)
     at_cap = bool(0 < weighed.cap < log_evidence + 0.05)
-    return Fit(posterior, log_evidence, at_cap, ordinary, wild, held_out, spread)
+    return Fit(posterior, log_evidence, at_cap, ordinary, wild, held_out, spread, float(optimism))
 
 
 def _lasting_share(mixture: Mixture, targets: Floats, held_out: Floats) -> float:

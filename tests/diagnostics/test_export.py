@@ -1,0 +1,138 @@
+"""ArviZ reads the exports as they are, and gets the right answers from them."""
+
+from dataclasses import replace
+
+import arviz as az
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+from scipy import stats
+from scipy.special import logsumexp
+
+import trueup
+from tests.diagnostics.cases import classes, numbers, regressor
+from trueup import ClassPrior, InputError, Prior, ResidualRegressor
+from trueup.rewrite.class_prior import PriorSource
+
+GROUPS = {
+    "posterior", "prior", "posterior_predictive", "log_likelihood", "log_prior", "observed_data"
+}  # fmt: skip
+pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning:arviz")
+
+
+@pytest.fixture(scope="module")
+def tree():
+    X, y, f0, _ = numbers(80)
+    y[:20], y[30] = np.nan, y[30] + 15
+    return trueup.to_arviz(ResidualRegressor().fit(X, y, f0), draws=500)
+
+
+def test_groups_dimensions_and_summaries(tree):
+    assert set(tree.children) >= GROUPS
+    assert tree.log_likelihood.y.dims == ("chain", "draw", "label")
+    assert tree.log_likelihood.label.values.tolist() == list(range(20, 80))
+    assert tree.constant_data.is_wild.idxmax() == 30
+    assert tree.attrs["gate_probability"] > 0.99
+    summary = az.summary(tree, round_to="none")
+    assert summary.ess_bulk.min() > 1500
+    assert summary.loc["delta", "mean"] == pytest.approx(np.sqrt(0.25 + 0.5), abs=0.1)
+    assert az.loo(tree, pointwise=True).pareto_k.max() < 0.7
+    assert np.isfinite(az.psense_summary(tree)[["prior", "likelihood"]]).all(axis=None)
+
+
+@pytest.mark.parametrize("name", ["plot_prior_posterior", "plot_loo_pit"])
+def test_plots_draw(tree, name):
+    assert getattr(az, name)(tree, backend="matplotlib").viz["figure"].item().axes
+    plt.close("all")
+
+
+def test_loo_for_the_marginalised_process_equals_refitting_without_each_label():
+    model = regressor(25)
+    data, unit = trueup.to_numpyro(model, marginal=True)[1], model.scales_.residual_scale
+    logs = np.linspace(-7, 7, 141)
+    prior = np.log(data["weights"])[:, None] - np.log(np.cosh(logs))
+
+    def log_evidence(rows):
+        """With the noise's scale integrated out, from dense matrices."""
+        signal = data["covariances"][:, None, rows][..., rows] * np.exp(2 * logs)[:, None, None]
+        covariance, residuals = np.eye(len(rows)) + signal, unit * data["residuals"][rows]
+        misfit = np.linalg.solve(covariance, residuals[:, None])[..., 0] @ residuals
+        half = len(rows) / 2
+        joint = prior - np.linalg.slogdet(covariance)[1] / 2 - half * np.log(np.pi * misfit)
+        return logsumexp(joint) - stats.gamma.logpdf(1, half)
+
+    everyone = np.arange(25)
+    expected = log_evidence(everyone) - [log_evidence(np.delete(everyone, i)) for i in everyone]
+    found = az.loo(trueup.to_arviz(model), pointwise=True)
+    np.testing.assert_allclose(found.elpd_i, expected, atol=0.05)
+
+
+def test_conditional_terms_are_the_density_at_the_drawn_correction():
+    found = trueup.to_arviz(regressor(30), draws=10, conditional=True)
+    errors = found.observed_data.y - found.constant_data.f0 - found.predictions.correction
+    expected = stats.norm.logpdf(
+        errors.transpose(..., "label"), scale=found.posterior.noise.values[..., None]
+    )
+    np.testing.assert_allclose(found.log_likelihood.y, expected)
+
+
+@pytest.mark.filterwarnings("ignore:Estimated shape parameter")
+def test_compare_picks_the_right_prior_and_the_right_link():
+    X, y, f0, _ = numbers(60)
+    y, f0 = np.exp(y), np.exp(f0)
+    models = {
+        "plain": ResidualRegressor(),
+        "offset": ResidualRegressor(Prior(shape_weights=(1, 0, 0, 0)), link="log"),
+        "right": ResidualRegressor(link="log"),
+    }
+    trees = {name: trueup.to_arviz(model.fit(X, y, f0), 200) for name, model in models.items()}
+    assert az.compare(trees).index.tolist() == ["right", "offset", "plain"]
+    # The Jacobian makes it the density of y itself: that of log y, less log y.
+    logged = trueup.to_arviz(ResidualRegressor().fit(X, np.log(y), np.log(f0)), 200)
+    difference = (trees["right"].log_likelihood.y - logged.log_likelihood.y).mean(["chain", "draw"])
+    np.testing.assert_allclose(difference, -np.log(y), atol=0.05)
+
+
+def test_classifier_draws_agree_with_its_laplace_fit():
+    model = trueup.SelectiveClassifier(max_error=0.4).fit(*classes(500, 160))
+    found, fitted = trueup.to_arviz(model, draws=300), model.classifier_.correction_
+    assert set(found.children) >= GROUPS
+    assert found.posterior["class"].values.tolist() == ["cat", "dog", "fox"]
+    assert found.log_likelihood.sizes["label"] == model.trained_.sum()
+    weights = found.posterior.weight.values.reshape(1200, -1)
+    spreads = np.linalg.norm(fitted.spread, axis=1)
+    assert (np.abs(weights.mean(axis=0) - fitted.weights) < 1.2 * spreads).all()
+    np.testing.assert_allclose(weights.std(axis=0)[:5], spreads[:5], rtol=0.2)
+    assert az.loo(found, pointwise=True).pareto_k.max() < 0.7
+    assert "weight[temperature]" in az.psense_summary(found, var_names="weight").index
+
+
+def test_class_priors():
+    stated = trueup.to_arviz(ClassPrior.dirichlet({"spam": 3, "ham": 9}))
+    shares = stated.posterior.share
+    assert shares.sel({"class": "spam"}).mean() == pytest.approx(0.25, abs=0.01)
+    expected = stats.beta.logpdf(shares[..., 0], 3, 9)
+    np.testing.assert_allclose(stated.log_prior.share_prior, expected)
+
+    rng = np.random.default_rng(0)
+    confusion = rng.dirichlet([8, 4, 2], (200, 2))
+    labels, verdicts = np.array([0, 1, -1, 1, -1]), np.array([0, -1, 1, 0, 1])
+    source = PriorSource(
+        labels, verdicts, np.ones(2), confusion[..., :2], np.zeros((2, 100), bool), 2.0, "random"
+    )
+    prior = replace(ClassPrior.from_draws(rng.dirichlet([5, 5], 200)), source=source)
+    found = trueup.to_arviz(prior)
+    assert set(found.children) >= GROUPS
+    terms = found.log_likelihood.verdict.sel(label=1).values.ravel()
+    np.testing.assert_allclose(terms, np.log(prior.draws[:, 1] * confusion[:, 1, 2]))
+    assert found.constant_data.pool_verdicts.values.tolist() == [0, 2, 0]
+
+
+def test_what_has_no_posterior_is_named():
+    X, _, f0, _ = numbers(20)
+    with pytest.raises(InputError, match="Every label equals f0"):
+        trueup.to_arviz(ResidualRegressor().fit(X, f0, f0))
+    with pytest.raises(InputError, match="A DataFrame has no residual model"):
+        trueup.to_arviz(X)
+    with pytest.raises(InputError, match="draws must be"):
+        trueup.to_arviz(regressor(20), draws=-1)

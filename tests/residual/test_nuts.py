@@ -1,0 +1,137 @@
+"""NUTS as the oracle for the closed form, and for the noise that has none."""
+
+import jax
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import pytest
+from scipy import integrate, stats
+from sklearn.exceptions import ConvergenceWarning
+
+import trueup
+from tests.diagnostics.cases import numbers
+from trueup import InputError, ResidualRegressor
+from trueup.errors import NumericalError
+from trueup.residual import models, noise_model
+
+QUARTILES = [0.25, 0.5, 0.75]
+
+
+def test_the_closed_form_agrees_with_nuts_on_both_marginal_models():
+    X, y, f0, _ = numbers(25, noise=0.6)
+    fast = ResidualRegressor().fit(X, y, f0)
+    exact = trueup.to_arviz(fast).posterior
+    oracle = models.sample(*trueup.to_numpyro(fast, marginal=True))
+    by_nuts = ResidualRegressor(inference="nuts").fit(X, y, f0)
+    sampled_tree = trueup.to_arviz(by_nuts)
+    for name, unit in (("amplitude", 1), ("noise", fast.scales_.residual_scale)):
+        expected = np.quantile(unit * oracle.flat(name), QUARTILES)
+        np.testing.assert_allclose(np.quantile(exact[name], QUARTILES), expected, rtol=0.12)
+    for name in exact.data_vars:
+        found = np.quantile(sampled_tree.posterior[name], QUARTILES)
+        np.testing.assert_allclose(found, np.quantile(exact[name], QUARTILES), rtol=0.12)
+    assert by_nuts.convergence_.is_sound
+    assert "energy" in sampled_tree.sample_stats
+    assert not jax.config.jax_enable_x64
+
+
+def test_student_noise_of_varying_size(tmp_path):
+    X, _, f0, missed = numbers(1100, noise=0)
+    spread = 0.2 * np.exp(0.8 * X.idle.to_numpy())
+    y = f0 + missed + spread * np.random.default_rng(1).standard_t(3, 1100)
+    y[7] += 1e6
+    labels = np.where(np.arange(1100) < 100, y, np.nan)
+    model = ResidualRegressor(noise="varying_student", draws=300).fit(X, labels, f0)
+    found, plain = model.predict_frame(X, f0), ResidualRegressor().fit(X, labels, f0)
+    errors = [np.std(p - f0 - missed) for p in (found.prediction, plain.predict(X, f0))]
+    assert errors[0] < 0.9 * errors[1]
+    assert 0.85 < np.mean(((found.lower < y) & (y < found.upper))[100:]) < 0.97
+    assert stats.spearmanr(found.upper - found.lower, spread).statistic > 0.6
+
+    model.save(tmp_path / "model")
+    loaded = trueup.load(tmp_path / "model")
+    assert loaded.predict_frame(X, f0).equals(found)
+    tree = trueup.to_arviz(loaded)
+    assert tree.posterior.degrees_of_freedom.median() < 5
+    assert set(tree.log_prior) == {"amplitude", "noise", "degrees_of_freedom", "unevenness"}
+    assert np.isfinite(tree.log_likelihood.y).all()
+    assert tree.log_likelihood.y.mean(["chain", "draw"]).idxmin() == 7
+    assert trueup.where_wrong(loaded).ranking.covariate[0] == "wind"
+
+
+def test_known_errors_discount_the_noisy_labels():
+    X, y, f0, missed = numbers(600, noise=0.1)
+    error = np.where(np.arange(600) % 2, 3.0, 0.0)
+    labels = np.where(np.arange(600) < 80, y + np.random.default_rng(1).normal(0, error), np.nan)
+    table = X.assign(error=np.where(np.isnan(labels), np.nan, error))
+    model = ResidualRegressor(draws=300).fit(table, labels, f0, label_error="error")
+    found = model.predict_frame(table, f0)
+    plain = ResidualRegressor().fit(X, labels, f0).predict(X, f0)
+    assert np.std(found.prediction - f0 - missed) < 0.5 * np.std(plain - f0 - missed)
+    assert 0.8 < np.mean(((found.lower < y) & (y < found.upper))[80:]) < 0.99
+    assert model.encoder_.roles["error"] == "left out: it is label_error="
+
+
+def test_a_guess_leaves_the_prior_as_it_is():
+    features = np.random.default_rng(0).normal(size=(5, 3))
+
+    def model():
+        models.gaussian_process("weights", features, 2.0, guess=np.arange(5.0), precision=9.0)
+
+    weights = models.sample_prior(model, {}, 20_000)["weights"]
+    np.testing.assert_allclose(weights.mean(axis=0), 0, atol=0.05)
+    np.testing.assert_allclose(np.cov(weights.T), 4 * np.eye(3), atol=0.15)
+
+
+def test_leave_one_out_with_uneven_noise_equals_a_refit():
+    rng = np.random.default_rng(0)
+    features, variances, targets = rng.normal(size=(9, 4)), rng.gamma(2, size=9), rng.normal(size=9)
+    covariance = features @ features.T
+    weights = np.linalg.solve(covariance[1:, 1:] + np.diag(variances[1:]), covariance[1:, 0])
+    expected = weights @ targets[1:], covariance[0, 0] - weights @ covariance[1:, 0]
+    np.testing.assert_allclose(
+        noise_model._leave_one_out(features, variances, targets)[:, 0], expected
+    )
+
+
+@pytest.mark.parametrize("freedom", [2.1, 6, 80])
+@pytest.mark.parametrize("error", [0.0, 2.0, 30.0, 500.0])
+def test_student_plus_normal_density_equals_the_convolution(freedom, error):
+    def integrand(residual):
+        return np.exp(stats.t.logpdf(error - residual, freedom, scale=0.5) - residual**2 / 0.18)
+
+    total = integrate.fixed_quad(integrand, -4, 4, n=200)[0] / np.sqrt(0.18 * np.pi)
+    found = noise_model.log_density(
+        np.array([[error]]), 0.09, np.array([[0.5]]), np.array([[freedom]])
+    )
+    assert found.item() == pytest.approx(np.log(total), abs=0.01)
+
+
+def test_a_bad_run_is_never_silent():
+    def model(gap, cliff):
+        x = numpyro.sample("x", dist.Normal(0, 1))
+        numpyro.factor("modes", -gap * (x**2 - 1) ** 2 - cliff * (x > 1))
+
+    with pytest.warns(ConvergenceWarning, match=r"[1-9]\d* divergences"):
+        chains = models.sample(model, {"gap": 0.0, "cliff": 1e9}, draws=200)
+    assert not chains.convergence.is_sound
+    with pytest.raises(NumericalError, match="chains disagree"):
+        models.sample(model, {"gap": 200.0, "cliff": 0.0}, draws=200, random_state=1)
+
+
+@pytest.mark.parametrize(
+    ("settings", "arguments", "message"),
+    [
+        ({"noise": "cauchy"}, {}, "noise must be one of"),
+        ({"inference": "mcmc"}, {}, "inference must be one of"),
+        ({"link": "logit"}, {}, "link must be one of"),
+        ({"inference": "nuts", "draws": 0}, {}, "draws must be a whole number"),
+        ({}, {"label_error": -np.ones(30)}, "label_error is missing or negative in row 0"),
+        ({"noise": "student"}, {"X": None, "y": np.ones(30), "f0": np.zeros(30)}, "no noise"),
+        ({"noise": "student"}, dict(zip(["X", "y", "f0"], numbers(2001), strict=False)), "2,000"),
+    ],
+)
+def test_bad_settings_name_their_cause(settings, arguments, message):
+    X, y, f0, _ = numbers(30)
+    with pytest.raises(InputError, match=message):
+        ResidualRegressor(**settings).fit(**{"X": X, "y": y, "f0": f0} | arguments)
