@@ -83,6 +83,7 @@ def panels(path: Path, rows: int, columns: int) -> Iterator[np.ndarray]:
     for axes in grid.flat:
         axes.spines[["top", "right"]].set_visible(False)
     handles, names = grid[0, 0].get_legend_handles_labels()
-    figure.legend(handles, names, loc="outside upper center", ncols=3, frameon=False)
+    across = len(names) if len(names) <= 4 else 3
+    figure.legend(handles, names, loc="outside upper center", ncols=across, frameon=False)
     path.parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(path, dpi=85)
