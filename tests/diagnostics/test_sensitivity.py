@@ -44,7 +44,7 @@ def test_reweighting_predicts_real_fits(weak):
     ]
     real = [ResidualRegressor(p).fit(*numbers(**WEAK)[:3]).gate_.probability for p in priors]
     assert np.ptp(real) > 0.2
-    for refit, tolerance in ((False, 0.04), (True, 1e-6)):
+    for refit, tolerance in ((False, 0.02), (True, 1e-6)):
         table = trueup.sensitivity(weak, **NONE, smoothness=(), priors=priors, refit=refit).table
         np.testing.assert_allclose(table.gate_probability, real, atol=tolerance)
 

@@ -18,7 +18,7 @@ QUARTILES = [0.25, 0.5, 0.75]
 
 
 def test_the_closed_form_agrees_with_nuts_on_both_marginal_models():
-    X, y, f0, _ = numbers(25, noise=0.6)
+    X, y, f0, _ = numbers(20, size=0.6, noise=0.6)
     fast = ResidualRegressor().fit(X, y, f0)
     exact = trueup.to_arviz(fast).posterior
     oracle = models.sample(*trueup.to_numpyro(fast, marginal=True))

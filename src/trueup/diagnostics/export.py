@@ -34,7 +34,7 @@ def to_arviz(
     conditional
         For a regressor, condition each label's likelihood and predictive draws on the residual
         drawn for it. By default the residual is integrated out given the other labels, which
-        keeps ``az.loo`` reliable however flexible the residual is.
+        makes ``az.loo`` far more reliable when the residual is flexible.
     """
     if draws is not None and not (isinstance(draws, int | np.integer) and draws >= 10):
         raise InputError(f"draws must be a whole number, at least 10 a chain, not {draws!r}.")

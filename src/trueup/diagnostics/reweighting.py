@@ -94,8 +94,11 @@ class PriorFamily:
         """The first prior's nodes, extended to serve all; and (P, nodes) half-Cauchy weights."""
         shifts = np.log(self.medians / self.medians[0])
         start = lowest + step * np.floor(shifts.min() / step)
-        logs = np.arange(start, highest + shifts.max() + step / 2, step)
-        weights = 1 / np.cosh(logs - shifts[:, None])
+        logs = np.arange(start, highest + shifts.max() + 0.99 * step, step)
+        own = logs - shifts[:, None]
+        # Each prior's range ends where a fit would end it. A trace beyond keeps sums above zero.
+        inside = np.clip(1 + np.minimum(own - lowest, highest - own) / step, 1e-200, 1)
+        weights = inside / np.cosh(own)
         nodes = Amplitudes(self.medians[0] ** 2 * np.exp(2 * logs), np.zeros(len(logs)))
         return nodes, weights / weights.sum(axis=1, keepdims=True)
 

@@ -25,13 +25,15 @@ __all__ = [
     "spectral_model",
 ]
 
+_FLAT = 100.0
 
-def scales(prior_amplitude: Any = 1.0) -> tuple[Array, Array]:
+
+def scales(prior_amplitude: Any = 1.0, noise_spread: float = 2.0) -> tuple[Array, Array]:
     """The sites ``amplitude`` (the residual's size over the noise's, half-Cauchy) and ``noise``.
 
-    The noise's prior is a proper stand-in for the closed form's p(s) ∝ 1/s.
+    The noise's prior is log-normal. As its spread grows it becomes the closed form's p(s) ∝ 1/s.
     """
-    noise: Any = numpyro.sample("noise", dist.LogNormal(0.0, 2.0))
+    noise: Any = numpyro.sample("noise", dist.LogNormal(0.0, noise_spread))
     # The data pin down the residual's own size, and would tie the ratio to the noise.
     size: Any = numpyro.sample("size", dist.HalfCauchy(prior_amplitude * noise))
     return jnp.asarray(numpyro.deterministic("amplitude", size / noise)), noise
@@ -106,7 +108,7 @@ def marginal_model(
 
     It takes a Cholesky factor of each at every step, and shares no algebra with the closed form.
     """
-    amplitude, noise = scales(prior_amplitude)
+    amplitude, noise = scales(prior_amplitude, _FLAT)
     labels = covariances.shape[-1]
     roots = noise * jnp.linalg.cholesky(jnp.eye(labels) + amplitude**2 * covariances)
     densities = vmap(lambda root: dist.MultivariateNormal(scale_tril=root).log_prob(residuals))
@@ -121,7 +123,7 @@ def spectral_model(
     ``values`` and ``energies`` are (kernels, m): the eigenvalues, and the squared length of the
     residuals along each eigenvector. What lies outside a kernel's range has eigenvalue zero.
     """
-    amplitude, noise = scales(prior_amplitude)
+    amplitude, noise = scales(prior_amplitude, _FLAT)
     variances = 1 + amplitude**2 * values
     misfits = jnp.sum(jnp.log(variances) + energies / (noise**2 * variances), axis=1)
     numpyro.factor("residual", logsumexp(-misfits / 2, b=weights) - labels * jnp.log(noise))

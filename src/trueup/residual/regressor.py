@@ -14,15 +14,13 @@ from trueup.arrays import Bools, Floats, Ints, row_chunks
 from trueup.errors import InputError
 from trueup.inputs.black_box import call_black_box, numeric_output
 from trueup.inputs.cells import as_numbers
-from trueup.inputs.features import CATEGORY, DATE, NUMBER, FeatureEncoder, Features
+from trueup.inputs.features import DATE, NUMBER, FeatureEncoder, Features
 from trueup.inputs.labels import numeric_labels
 from trueup.inputs.rows import as_frame, check_share, find_column, row_flags, row_values
 from trueup.inputs.units import Units, find_units, structure_columns
 from trueup.residual import sampled
 from trueup.residual.base import BlackBoxEstimator
-from trueup.residual.classifier import MAX_LABELS as MOST_CLASS_LABELS
-from trueup.residual.classifier import ResidualClassifier
-from trueup.residual.gate import MIN_UNITS, Gate, check_threshold
+from trueup.residual.gate import Gate, check_threshold
 from trueup.residual.noise_model import NOISES
 from trueup.residual.nuts import Chains, Convergence
 from trueup.residual.prior import Prior
@@ -31,6 +29,7 @@ from trueup.residual.regression.kernels import Points, block_rows
 from trueup.residual.regression.noise import error_quantiles
 from trueup.residual.regression.posterior import Fit, fit_residual
 from trueup.residual.training import Link, Scales, Training, tested_residuals
+from trueup.residual.yes_no import two_values, yes_no_gate
 from trueup.storage import storable
 
 MAX_LABELS = 100_000
@@ -198,9 +197,10 @@ class ResidualRegressor(RegressorMixin, BlackBoxEstimator):
         count = int(partitions[0].max()) + 1
         evidence = (weighed.log_evidence, count, self.threshold, prior.odds, weighed.at_cap)
         self.gate_ = Gate(*evidence, weighed.ordinary_log_evidence)
-        if (values := _two_values(labels[labelled], black_box)) is not None:
+        if (values := two_values(labels[labelled], black_box)) is not None:
             outcome, chance = ((v - values[0]) / np.ptp(values) for v in (labels, black_box))
-            gate = self._yes_no_gate(frame, outcome, chance, groups=groups, time=time)
+            structure = {"groups": groups, "time": time}
+            gate = yes_no_gate(frame, self.encoder_, outcome, chance, structure, self.random_state)
             self.gate_ = replace(gate, threshold=self.threshold, prior_odds=prior.odds)
         self.errors_ = self._standard_errors()
         return self
@@ -307,21 +307,6 @@ class ResidualRegressor(RegressorMixin, BlackBoxEstimator):
         floor = np.minimum(self.scales_.floor, centre)
         return self.link_.inverse(np.maximum(centre + quantiles[:, None] * spread, floor).T)
 
-    def _yes_no_gate(
-        self, frame: pd.DataFrame, outcome: Floats, chance: Floats, **structure: Any
-    ) -> Gate:
-        """With two possible labels a right mean fixes their law, so the classifier's test fits."""
-        covariates = frame[[column.name for column in self.encoder_.columns if column.role]]
-        given = {k: row_values(v, frame, k) for k, v in structure.items() if v is not None}
-        classifier = ResidualClassifier(
-            classes=[0, 1],
-            sampling="random",
-            categorical=[column.name for column in self.encoder_.with_role(CATEGORY)],
-            random_state=self.random_state,
-        )
-        probabilities = np.column_stack([1 - chance, chance])
-        return classifier.fit(covariates, outcome, probabilities, **given).gate_
-
     def _read(self, X: Any, f0: Any) -> tuple[pd.DataFrame, Floats]:
         frame = as_frame(X, f0)
         self._check_columns(frame)
@@ -406,11 +391,3 @@ def _label_errors(label_error: Any, frame: pd.DataFrame, rows: Ints) -> Floats:
             "Give every label its standard error, with 0 for an exact one."
         )
     return errors
-
-
-def _two_values(labels: Floats, black_box: Floats) -> Floats | None:
-    """The two values of a yes/no target, if f0 stays between them."""
-    values = np.array([0.0, 1.0]) if np.isin(labels, [0, 1]).all() else np.unique(labels)
-    between = values[0] <= np.nanmin(black_box) and np.nanmax(black_box) <= values[-1]
-    is_yes_no = len(values) == 2 and between and MIN_UNITS <= len(labels) <= MOST_CLASS_LABELS
-    return values if is_yes_no else None
