@@ -136,3 +136,8 @@ def test_sets_match_the_split_conformal_quantile(seed, count, level):
     cut = np.sort(scores)[::-1][rank - 1] if rank <= count else 0
     sets = SetCalibration.fit(scores, np.ones(count), np.arange(count)).sets(new, level)
     assert_array_equal(sets, (new >= cut) | (new == new.max(axis=1, keepdims=True)))
+
+
+def test_a_large_random_share_of_a_balanced_table_is_not_a_quota():
+    draws = np.random.default_rng(0).multivariate_hypergeometric([50] * 100, 2500, size=100)
+    assert not any(sampling.looks_sampled_by_class(counts) for counts in draws)

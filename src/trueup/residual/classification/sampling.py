@@ -28,7 +28,9 @@ def looks_sampled_by_class(counts: Ints) -> bool:
 
 def _too_even(counts: Ints) -> bool:
     statistic = np.sum((counts - counts.mean()) ** 2) / counts.mean()
-    return bool(chi2.cdf(statistic, len(counts) - 1) < 1e-3)
+    freedom = len(counts) - 1
+    # A large random share of a balanced table is somewhat too even as well; a quota is far more so.
+    return bool(chi2.cdf(statistic, freedom) < 1e-3 and statistic < freedom / 4)
 
 
 def log_shares(amounts: Floats | Ints) -> Floats:
