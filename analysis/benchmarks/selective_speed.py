@@ -64,7 +64,7 @@ def time_selection(points: np.ndarray, classes: int) -> tuple[pd.DataFrame, str]
         "apricot": partial(peers.facility_location, points, 200),
         "ProbCover": partial(peers.prob_cover, points, 200, classes),
     }
-    table = timed(f"select 200 of {len(points):,} × {points.shape[1]}", methods, repeats=2)
+    table = timed(f"select 200 of {len(points):,} × {points.shape[1]}", methods, repeats=1)
     squares = euclidean_distances(points, squared=True)
     ours, theirs = (
         (squares.max() - squares[methods[name]()].min(axis=0)).sum()
