@@ -61,18 +61,23 @@ def time_bounds() -> tuple[pd.DataFrame, str]:
 def time_selection(points: np.ndarray, classes: int) -> tuple[pd.DataFrame, str]:
     methods = {
         "trueup": partial(trueup.select_labels, points, 200),
+        "trueup, metric='euclidean'": partial(
+            trueup.select_labels, points, 200, metric="euclidean"
+        ),
         "apricot": partial(peers.facility_location, points, 200),
         "ProbCover": partial(peers.prob_cover, points, 200, classes),
     }
     table = timed(f"select 200 of {len(points):,} × {points.shape[1]}", methods, repeats=1)
     squares = euclidean_distances(points, squared=True)
-    ours, theirs = (
+    default, raw, theirs = (
         (squares.max() - squares[methods[name]()].min(axis=0)).sum()
-        for name in ("trueup", "apricot")
+        for name in ("trueup", "trueup, metric='euclidean'", "apricot")
     )
+    speed = table.warm[["apricot", "ProbCover"]].min() / table.warm
     return table, (
-        f"Selection is {table.warm.iloc[1:].min() / table.warm['trueup']:.1f} times as fast as the "
-        f"faster peer. By apricot's own objective, its rows score {ours / theirs:.1%} of apricot's."
+        f"Selection is {speed.iloc[0]:.1f} times as fast as the faster peer, and its rows score "
+        f"{default / theirs:.1%} of apricot's by apricot's own objective. In apricot's geometry "
+        f"(`metric='euclidean'`) the figures are {speed.iloc[1]:.1f} times and {raw / theirs:.1%}."
     )
 
 
