@@ -5,19 +5,20 @@ from collections.abc import Callable
 from typing import Any
 
 import arviz as az
+import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pandas as pd
+from numpyro.infer import MCMC, NUTS
 
 import trueup
 from analysis import harness
 from analysis.baselines.regression import design_matrix
-from trueup.residual import models
 
 LABELS = 200
-PEER_DRAWS = 200
+PEER_WARMUP, PEER_DRAWS = 150, 400
 
 
 def marginal_gaussian_process(distances: Any, residuals: Any) -> None:
@@ -27,6 +28,14 @@ def marginal_gaussian_process(distances: Any, residuals: Any) -> None:
     scaled = jnp.sqrt(3.0) * distances / numpyro.sample("length_scale", dist.LogNormal(0.0, 1.0))
     covariance = size**2 * (1 + scaled) * jnp.exp(-scaled) + noise**2 * jnp.eye(len(residuals))
     numpyro.sample("residual", dist.MultivariateNormal(0 * residuals, covariance), obs=residuals)
+
+
+@jax.jit
+def peer_chain(distances: Any, residuals: Any) -> dict[str, Any]:
+    kernel = NUTS(marginal_gaussian_process)
+    sampler = MCMC(kernel, num_warmup=PEER_WARMUP, num_samples=PEER_DRAWS, progress_bar=False)
+    sampler.run(jax.random.key(0), distances, residuals)
+    return sampler.get_samples(group_by_chain=True)
 
 
 def twice(work: Callable[[], Any]) -> tuple[float, float, Any]:
@@ -46,13 +55,15 @@ def draw_rates(X: pd.DataFrame, y: pd.Series) -> pd.DataFrame:
 
     points, residuals = np.asarray(design_matrix(X)), (y - X.f0).to_numpy()
     distances = np.sqrt(np.mean((points[:, None] - points) ** 2, axis=2))
-    data = {"distances": distances, "residuals": residuals / residuals.std()}
+
+    def by_peer() -> dict[str, Any]:
+        with jax.enable_x64(True):
+            return jax.device_get(peer_chain(distances, residuals / residuals.std()))
+
     methods = {
         "trueup, closed form": by_trueup,
         'trueup, inference="nuts"': lambda: by_trueup(inference="nuts"),
-        "NumPyro NUTS, marginal GP": lambda: (
-            models.sample(marginal_gaussian_process, data, PEER_DRAWS).sites
-        ),
+        "NumPyro NUTS, marginal GP": by_peer,
     }
     records = []
     for method, work in methods.items():
@@ -99,7 +110,7 @@ def main() -> None:
 Seoul's maximum temperatures, {LABELS} labels and {X.shape[1]} features with f0, on
 {harness.hardware()}. Effective draws are ArviZ's bulk size for the worst parameter.
 trueup's time covers the fit and the whole ArviZ export: the residual at every label, predictive
-draws, log likelihoods and prior draws. The peer's covers four chains of {PEER_DRAWS} warm-up steps
+draws, log likelihoods and prior draws. The peer's covers one chain of {PEER_WARMUP} warm-up steps
 and {PEER_DRAWS} draws of three parameters, and nothing else. Rates leave out compilation.
 
 {harness.markdown_table(rates, 2)}
