@@ -71,8 +71,8 @@ def risks(name: str, classes: np.ndarray, f0: np.ndarray, seed: int) -> list[dic
 
 def main() -> None:
     options = harness.parser(__doc__)
-    options.add_argument("--seeds", type=int, default=300, help="samples for the risk estimates")
-    options.add_argument("--sampler-seeds", type=int, default=3, help="samples for the shares")
+    options.add_argument("--seeds", type=int, default=100, help="samples for the risk estimates")
+    options.add_argument("--sampler-seeds", type=int, default=1, help="samples for the shares")
     arguments = options.parse_args()
     pools = harness.classification_pools(arguments.data)
     found = []
@@ -92,7 +92,7 @@ a Dirichlet prior of strength {STRENGTH} around the data set's own. Intervals ai
 
 ## The pool's class shares
 
-Means over the classes and {arguments.sampler_seeds} samples. The first two figures compare each
+Means over the classes and {arguments.sampler_seeds} sample(s). The first two figures compare each
 posterior with that of QuaPy's BayesianCC (install `quapy[bayes]`). With its prior, one count in
 every cell of the confusion matrix, the two models are the same and only sampling noise is left.
 
