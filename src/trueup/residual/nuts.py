@@ -69,15 +69,18 @@ class Chains:
         return self.sites[site].reshape(-1, *self.sites[site].shape[2:])
 
 
-def sample(model: Model, data: dict[str, Any], draws: int = 500, random_state: Any = 0) -> Chains:
+def sample(
+    model: Model, data: dict[str, Any], draws: int = 500, random_state: Any = 0, thinning: int = 1
+) -> Chains:
     """Run four chains of ``model(**data)`` in double precision, each with as long a warm-up.
 
-    ``data`` holds arrays, numbers and None. A run that diverges or mixes poorly is repeated with
-    shorter steps. If that fails too it warns, or raises `NumericalError` if the chains disagree.
+    ``data`` holds arrays, numbers and None. One step in ``thinning`` is kept, and counts as
+    divergent if any of them was. A run that diverges or mixes poorly is repeated with shorter
+    steps. If that fails too it warns, or raises `NumericalError` if the chains disagree.
     """
     import jax
 
-    run = _compiled(model, draws)
+    run = _compiled(model, draws, thinning)
     for acceptance in _ACCEPTANCES:
         with jax.enable_x64(True):
             seeds = np.random.default_rng(random_state).integers(2**31, size=CHAINS)
@@ -99,7 +102,7 @@ def pilot(model: Model, data: dict[str, Any], draws: int, seed: int) -> dict[str
     import jax
 
     with jax.enable_x64(True):
-        return dict(jax.device_get(_compiled(model, draws)(np.int64(seed), 0.6, data)[0]))
+        return dict(jax.device_get(_compiled(model, draws, 1)(np.int64(seed), 0.6, data)[0]))
 
 
 def sample_prior(
@@ -116,7 +119,7 @@ def sample_prior(
 
 
 @lru_cache(maxsize=8)
-def _compiled(model: Model, draws: int) -> Any:
+def _compiled(model: Model, draws: int, thinning: int) -> Any:
     """One whole chain as one program, which every chain and every refit of that size shares."""
     if not (isinstance(draws, int | np.integer) and draws >= 10):
         raise InputError(f"draws must be a whole number, at least 10 a chain, not {draws!r}.")
@@ -134,10 +137,15 @@ def _compiled(model: Model, draws: int) -> Any:
             }
 
         kernel = NUTS(model, target_accept_prob=acceptance)
-        sampler = MCMC(kernel, num_warmup=draws, num_samples=draws, progress_bar=False)
+        sampler = MCMC(kernel, num_warmup=draws, num_samples=draws * thinning, progress_bar=False)
         sampler.run(jax.random.key(seed), extra_fields=tuple(_STATS), **data)
-        sites, fields = sampler.get_samples(), sampler.get_extra_fields()
-        return sites, jax.vmap(log_prior)(sites), {new: fields[old] for old, new in _STATS.items()}
+        fields = sampler.get_extra_fields()
+        sites, stats = jax.tree.map(
+            lambda steps: steps[::thinning],
+            (sampler.get_samples(), {new: fields[old] for old, new in _STATS.items()}),
+        )
+        stats["diverging"] = fields["diverging"].reshape(draws, thinning).any(axis=1)
+        return sites, jax.vmap(log_prior)(sites), stats
 
     return jax.jit(run)
 

@@ -152,4 +152,5 @@ def sample_mixture(
         "labels": len(targets),
         "prior_amplitude": mixture.amplitude,
     }
-    return nuts.sample(spectral_model, data, draws, rng)
+    # Steps are cheap here, and a noise that may be near zero leaves a long tail to explore.
+    return nuts.sample(spectral_model, data, draws, rng, thinning=5)
