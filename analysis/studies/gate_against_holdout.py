@@ -16,14 +16,14 @@ from analysis.studies import gate_against_holdout_report
 
 KINDS = ("normal", "t3", "uneven", "log-normal")
 # Runs when f0 is right. False openings are rare, so they need far more than the other cells.
-NULL_RUNS = {30: 300, 100: 150, 300: 50}
-BIASED_RUNS = 15
+NULL_RUNS = {30: 200, 100: 80, 300: 30}
+BIASED_RUNS = 10
 DISTANCES = (0.0, 0.15, 0.3, 0.6, 1.2, 2.4)
 THRESHOLDS = (0.5, 0.75, 0.9, 0.99)
 SHARES = (0.1, 0.2, 0.35, 0.5)
 TESTS = 300
 CURVE_LABELS = (25, 50, 100, 200, 400)
-CURVE_SEEDS = 4
+CURVE_SEEDS = 3
 CURVE_TESTS = 600
 
 

@@ -171,6 +171,8 @@ method is told β. [The method page](../docs/minimax.md) defines the classes and
 
 {findings(slopes, deltas, plateau)}
 
+These comparisons are above the transition, where theory gives f0 no value. Its value is below it.
+
 ## Above the transition
 
 The worst mean risk over {grid["size"].nunique()} bump widths, each as tall as the class allows, at
@@ -183,7 +185,8 @@ f0 alone has risk δ² at any n.
 The tolerance is 0.1. The critical radius δc is the root of this worst risk, so its slope is half as
 steep and its tolerance of 0.05 is the same test. Intervals come from the regression's residuals.
 No method can beat the rate for long, so a slope steeper than theory means a constant that is still
-falling. trueup's is largest with few labels, where bumps somewhat above δc leave the gate shut.
+falling. With few labels, bumps somewhat above δc leave trueup's gate shut, and in three dimensions
+the labels are too sparse for any of the methods to trace the widest bumps.
 
 {harness.markdown_table(slopes)}
 
