@@ -131,6 +131,7 @@ def write(out: Path, fits: pd.DataFrame, curves: pd.DataFrame) -> None:
     scaled = fits.assign(
         risk=fits.risk * fits.labels, seed=fits.groupby(["labels", "seed"]).ngroup()
     )
+    worst = numbers.idxmax()
     covered = fits.dropna(subset="coverage")
     coverage = covered.pivot_table("coverage", ["labels", "noise"], "distance", sort=False)
     coverage_error = cells.coverage_error.median()
@@ -152,8 +153,10 @@ otherwise {cells.runs.min()}.
   holdout's, pooled. The target is a half, which {(null > 0.5).sum()} of {len(null)} cells exceed.
 - **f0 far off** (δ ≥ {FAR}σ). The ratio is {ratio_text(scaled[scaled.distance >= FAR])}. The target
   is 1, which {(far > 1).sum()} of {len(far)} cells exceed.
-- **In between** the holdout opens sooner, and trueup loses in {(between > 1).sum()} of
-  {len(between)} cells. That is the price of its caution.
+- **In between** trueup loses in {(between > 1).sum()} of {len(between)} cells. It opens later than
+  the holdout, and its fit weighs all labels alike, which costs most when the noise is very uneven.
+  The worst ratio is {numbers.max():.2f}, at δ = {worst[0]}σ with {worst[1]} labels and
+  {worst[2]} noise.
 
 Pooled ratios weigh each run's risk by its number of labels.
 
@@ -171,7 +174,8 @@ Pooled over the kinds of noise. The CSV has every cell, with its power.
 
 ## Coverage of trueup's 90% intervals, by δ / σ
 
-The median Monte Carlo error is {coverage_error:.3f}. The holdout estimator gives no intervals.
+The lowest is {coverage.min(axis=None):.3f} and the median Monte Carlo error is
+{coverage_error:.3f}. The holdout estimator gives no intervals.
 
 {harness.markdown_table(coverage.reset_index())}
 
