@@ -194,3 +194,17 @@ def test_bad_input_gets_a_clear_error(binary, change, message):
     losses, y, settings = binary
     with pytest.raises(InputError, match=message):
         trueup.estimate_risk(**({"losses": losses, "y": y} | settings | change))
+
+
+def test_interval_covers_when_the_common_class_shows_no_error():
+    rng, prior = np.random.default_rng(0), trueup.ClassPrior.known([0.9, 0.1])
+    rates, covered = np.array([0.018, 0.54]), []  # how often each class is called 1
+    y = np.append(np.repeat([0, 1], 30), np.full(500, np.nan))
+    for _ in range(150):
+        called = (
+            rng.random(560) < rates[np.where(np.isnan(y), rng.random(560) < 0.1, y).astype(int)]
+        )
+        losses = np.column_stack([called, ~called])
+        low, high = trueup.estimate_risk(losses, y, sampling="by_class", class_prior=prior).interval
+        covered.append(low <= 0.9 * 0.018 + 0.1 * 0.46 <= high)
+    assert np.mean(covered) >= 0.87

@@ -20,6 +20,7 @@ from trueup.residual.prior import Prior
 from trueup.residual.regression.posterior import prior_mixture
 from trueup.residual.regressor import ResidualRegressor
 from trueup.results import Result
+from trueup.threads import small_matrices
 
 F0, CONFIDENCE, ANSWER = "(f0)", "(f0's confidence)", "(f0's answer)"
 _DRAWS = 500
@@ -87,6 +88,7 @@ class _Covariate:
     code: int | None = None
 
 
+@small_matrices()
 def where_wrong(model: Any, level: float = 0.9, random_state: Any = 0) -> ErrorProfile:
     """Trace f0's error along each covariate, whether the gate is open or shut.
 

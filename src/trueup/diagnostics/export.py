@@ -15,8 +15,10 @@ from trueup.residual.prior import Prior
 from trueup.residual.regression.kernels import prior_kernels
 from trueup.residual.regressor import ResidualRegressor
 from trueup.rewrite.class_prior import ClassPrior
+from trueup.threads import small_matrices
 
 
+@small_matrices()
 def to_arviz(
     model: Any, draws: int | None = None, *, conditional: bool = False, random_state: Any = 0
 ) -> Any:

@@ -18,6 +18,7 @@ from trueup.residual.gate import Gate
 from trueup.residual.prior import Prior
 from trueup.residual.regressor import ResidualRegressor
 from trueup.results import Result
+from trueup.threads import small_matrices
 
 COLUMNS = (
     "setting", "value", "is_fitted", "gate_probability", "gate_open", "prediction_change",
@@ -73,6 +74,7 @@ class Sensitivity(Result):
         return f"<ul>{items}</ul>{self.table.to_html(max_rows=12, float_format='{:.3g}'.format)}"
 
 
+@small_matrices()
 def sensitivity(
     model: Any,
     *,

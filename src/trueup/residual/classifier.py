@@ -23,6 +23,7 @@ from trueup.residual.classification.problem import LabelledRows, Problem
 from trueup.residual.classification.sampling import looks_sampled_by_class
 from trueup.residual.gate import Gate, check_threshold
 from trueup.storage import storable
+from trueup.threads import small_matrices
 
 MAX_LABELS = 10_000
 POOL_SAMPLE = 5_000
@@ -110,9 +111,10 @@ class ResidualClassifier(ClassifierMixin, BlackBoxEstimator):
         """
         check_threshold(self.threshold)
         _, data, problem = self._prepare(X, y, f0, groups, time, chosen)
-        gate = problem.gate(self.threshold, self.seed_)
-        self.correction_ = problem.correction(np.arange(len(problem.f0)))
-        held_out = problem.out_of_fold(self.seed_)
+        with small_matrices(len(problem.f0)):
+            gate = problem.gate(self.threshold, self.seed_)
+            self.correction_ = problem.correction(np.arange(len(problem.f0)))
+            held_out = problem.out_of_fold(self.seed_)
         self.calibration_ = problem.calibration(_gated(gate, problem.f0, held_out))
         self.out_of_fold_proba_ = np.full((data.labelled.sum(), len(self.classes_)), np.nan)
         self.out_of_fold_proba_[data.has_f0[data.labelled]] = held_out[problem.units.copy_of]
@@ -160,6 +162,7 @@ class ResidualClassifier(ClassifierMixin, BlackBoxEstimator):
             raise InputError("No row has a label to score against.")
         return float(np.average(right, weights=weights))
 
+    @small_matrices()
     def cross_fit(
         self,
         X: Any,
@@ -196,6 +199,7 @@ class ResidualClassifier(ClassifierMixin, BlackBoxEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "gate_")
 
+    @small_matrices()
     def _prepare(
         self, X: Any, y: Any, f0: Any, groups: Any, time: Any, chosen: Any
     ) -> tuple[pd.DataFrame, ClassData, Problem]:

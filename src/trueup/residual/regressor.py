@@ -31,6 +31,7 @@ from trueup.residual.regression.posterior import Fit, fit_residual
 from trueup.residual.training import Link, Scales, Training, tested_residuals
 from trueup.residual.yes_no import two_values, yes_no_gate
 from trueup.storage import storable
+from trueup.threads import small_matrices
 
 MAX_LABELS = 100_000
 _CHOICES = {"link": ("identity", "log"), "noise": NOISES, "inference": ("auto", "nuts")}
@@ -162,14 +163,15 @@ class ResidualRegressor(RegressorMixin, BlackBoxEstimator):
         partitions = units.partitions(residuals)
         targets = residuals / self.scales_.residual_scale
         rng = np.random.default_rng(self.random_state)
-        fit = weighed = fit_residual(prior, points, targets, partitions, rng)
+        fit_targets = small_matrices(len(rows))(fit_residual)
+        fit = weighed = fit_targets(prior, points, targets, partitions, rng)
         tested: Floats = targets
         if is_log or known_error.any():
             # Logs of labels fall short of the log of their mean, so relative errors are tested.
             slope = link.slope(black_box[rows])
             tested = tested_residuals(slope * (labels - black_box)[rows], slope * known_error)
             seeded = np.random.default_rng(self.random_state)
-            weighed = fit_residual(prior, points, tested, partitions, seeded)
+            weighed = fit_targets(prior, points, tested, partitions, seeded)
         self.posterior_: Any = fit.posterior
         self.training_ = Training(
             rows,

@@ -27,6 +27,7 @@ from trueup.rewrite.metrics import (
 from trueup.rewrite.solve import pool_can_help
 from trueup.rewrite.study import estimate
 from trueup.rewrite.table import Table, read_table
+from trueup.threads import small_matrices
 
 _FEW_UNLABELLED = 0.1
 
@@ -48,6 +49,7 @@ def evaluate(
     return results.estimates[0] if len(results) == 1 else results
 
 
+@small_matrices()
 def evaluate_all(
     X: Any,
     y: Any,

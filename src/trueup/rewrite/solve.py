@@ -151,7 +151,7 @@ def solve(problem: Problem, fit: Coefficients, level: float) -> Solution:
         variance *= (stdtrit(problem.units - 1, tail) / ndtri(tail)) ** 2
 
     residuals, possible = _residuals(problem, fit.value)
-    below, above = surprise_sizes(residuals, possible, problem.outcomes.chances)
+    below, above = _surprises(problem, residuals, possible)
     if problem.ratio is not None:
         below, above = value - limits[0], limits[1] - value
     shown = float(np.sum(fit.residuals(moments.deviations) ** 2))
@@ -168,6 +168,20 @@ def solve(problem: Problem, fit: Coefficients, level: float) -> Solution:
         (variance + weight**2 * (below**2 + above**2) / 2) / size**2,
         fit,
     )
+
+
+def _surprises(problem: Problem, residuals: Floats, possible: Floats) -> tuple[float, float]:
+    """With labels by class, the worst class's: one without errors yet can still surprise."""
+    chances = problem.outcomes.chances
+    if problem.strata is None:
+        return surprise_sizes(residuals, possible, chances)
+    classes = problem.strata[0]
+    sizes = [
+        surprise_sizes(residuals[classes == each], possible[:, each], chances[:, each])
+        for each in range(possible.shape[1])
+    ]
+    below, above = np.max(sizes, axis=0)
+    return float(below), float(above)
 
 
 def _residuals(problem: Problem, coefficients: Floats) -> tuple[Floats, Floats]:

@@ -17,6 +17,7 @@ from trueup.inputs.rows import aligned, as_frame, row_flags
 from trueup.residual.classification.basis import JOINT_MOVE, Basis
 from trueup.selective import cover
 from trueup.selective.geometry import Metric, as_points, check_points, placed
+from trueup.threads import small_matrices
 
 MAX_BUDGET = 50_000
 
@@ -29,6 +30,7 @@ _DIMENSIONS = 64
 _OPINION_ROWS = 5000
 
 
+@small_matrices()
 def select_labels(
     X: Any,
     budget: int,
