@@ -103,7 +103,7 @@ default settings, and sees f0, the covariates and the unlabelled test rows.
 
 ## Labels from one period, tested on the next
 
-The {later.table.nunique()} dated tables are cut into fifths by date, with 200 labels from one fifth.
+The {later.table.nunique()} dated tables are cut into fifths by date; 200 labels come from one.
 
 {overall(later)}
 

@@ -1,10 +1,10 @@
 """Whole commands, from a cold start, beside scripts that do the least a peer would."""
 
-import os
 import subprocess
 import sys
 import tempfile
-import time
+import timeit
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -26,18 +26,10 @@ fit_gaussian_process(matrix[known], residuals / residuals.std(), per_feature=Tru
 """
 
 
-def timed(command: list[str]) -> dict[str, float]:
-    """The median seconds and the peak memory of a whole process."""
-    seconds, peak = [], 0
-    for _ in range(REPEATS):
-        start = time.perf_counter()
-        process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
-        _, status, usage = os.wait4(process.pid, 0)
-        if status:
-            raise SystemExit(f"{command} failed")
-        seconds.append(time.perf_counter() - start)
-        peak = max(peak, usage.ru_maxrss)
-    return {"seconds": float(np.median(seconds)), "peak (MB)": peak // 1024}
+def timed(command: list[str]) -> float:
+    """The median seconds of a whole process."""
+    work = partial(subprocess.run, command, stdout=subprocess.DEVNULL, check=True)
+    return float(np.median(timeit.repeat(work, number=1, repeat=REPEATS)))
 
 
 def write_inputs(data: Path, folder: Path, seed: int) -> None:
@@ -84,7 +76,9 @@ def main() -> None:
                 f"select {news} --budget 200 --out @s.csv"
             ),
         }
-        results = pd.DataFrame([{"work": work, **timed(line)} for work, line in commands.items()])
+        results = pd.DataFrame(
+            [{"work": work, "seconds": timed(line)} for work, line in commands.items()]
+        )
     text = f"""
 # Speed of whole commands
 
