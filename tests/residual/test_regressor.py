@@ -50,7 +50,16 @@ def zero(X):
     return np.zeros(len(np.asarray(X)))
 
 
-@parametrize_with_checks([ResidualRegressor(f0=zero)])
+class Zero:
+    """`zero` without an address in its repr, which parallel workers must agree on."""
+
+    __call__ = staticmethod(zero)
+
+    def __repr__(self):
+        return "zero"
+
+
+@parametrize_with_checks([ResidualRegressor(f0=Zero())])
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 
