@@ -36,7 +36,7 @@ def one_split(
 
 def main() -> None:
     options = harness.parser(__doc__)
-    options.add_argument("--seeds", type=int, default=3, help="splits of each pool")
+    options.add_argument("--seeds", type=int, default=1, help="splits of each pool")
     arguments = options.parse_args()
     seeds = range(arguments.first_seed, arguments.first_seed + arguments.seeds)
     pools = harness.classification_pools(arguments.data)

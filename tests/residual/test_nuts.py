@@ -24,12 +24,13 @@ def test_the_closed_form_agrees_with_nuts_on_both_marginal_models():
     oracle = models.sample(*trueup.to_numpyro(fast, marginal=True))
     by_nuts = ResidualRegressor(inference="nuts").fit(X, y, f0)
     sampled_tree = trueup.to_arviz(by_nuts)
-    for name, unit in (("amplitude", 1), ("noise", fast.scales_.residual_scale)):
-        expected = np.quantile(unit * oracle.flat(name), QUARTILES)
-        np.testing.assert_allclose(np.quantile(exact[name], QUARTILES), expected, rtol=0.12)
-    for name in exact.data_vars:
-        found = np.quantile(sampled_tree.posterior[name], QUARTILES)
-        np.testing.assert_allclose(found, np.quantile(exact[name], QUARTILES), rtol=0.12)
+    chains = [("amplitude", oracle.flat("amplitude"))]
+    chains += [("noise", fast.scales_.residual_scale * oracle.flat("noise"))]
+    chains += [(name, sampled_tree.posterior[name].values) for name in exact.data_vars]
+    for name, draws in chains:
+        below = np.mean(draws.reshape(-1, 1) < np.quantile(exact[name], QUARTILES), axis=0)
+        # Three standard errors of a share, at the 300 or so effective draws of a chain.
+        np.testing.assert_allclose(below, QUARTILES, atol=0.08)
     assert by_nuts.convergence_.is_sound
     assert "energy" in sampled_tree.sample_stats
     assert not jax.config.jax_enable_x64

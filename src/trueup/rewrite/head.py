@@ -112,20 +112,28 @@ def _solver() -> Any:
         def value_of(weights: Weights) -> Any:
             return objective(weights, risk)
 
-        def step(carry: tuple[Weights, Any]) -> tuple[Weights, Any]:
-            weights, state = carry
+        first = value_of(start)
+
+        def step(carry: tuple[Weights, Any, Any]) -> tuple[Weights, Any, Any]:
+            weights, state, _ = carry
             value, slope = optax.value_and_grad_from_state(value_of)(weights, state=state)
             change, state = solver.update(
                 slope, state, weights, value=value, grad=slope, value_fn=value_of
             )
-            return optax.apply_updates(weights, change), state
+            # Where the risk is nearly flat, a failed line search can overshoot without limit.
+            sound = (optax.tree.get(state, "value") <= first) | ~jax.numpy.isfinite(first)
+            return (
+                optax.tree.where(sound, optax.apply_updates(weights, change), weights),
+                state,
+                sound,
+            )
 
-        def unfinished(carry: tuple[Weights, Any]) -> Any:
+        def unfinished(carry: tuple[Weights, Any, Any]) -> Any:
             steps, slope = (optax.tree.get(carry[1], name) for name in ("count", "grad"))
             # For a convex objective, |slope|^2 / (2 penalty) bounds what is left to gain.
             far = optax.tree.norm(slope) ** 2 > 2 * risk.penalty * _TOLERANCE
-            return (steps == 0) | (far & (steps < _MAX_STEPS))
+            return (steps == 0) | (carry[2] & far & (steps < _MAX_STEPS))
 
-        return jax.lax.while_loop(unfinished, step, (start, solver.init(start)))[0]
+        return jax.lax.while_loop(unfinished, step, (start, solver.init(start), True))[0]
 
     return jax.jit(solve)

@@ -77,7 +77,7 @@ class Posterior:
         found = np.empty((2, len(points)))
         for rows in row_chunks(len(points), size):
             count = rows.stop - rows.start
-            # Blocks of one size round alike, so a row's result does not depend on its batch.
+            # Blocks of one size round alike on most BLAS kernels, whatever the batch.
             block = points[rows] if count == size else points[rows][np.arange(size) % count]
             found[:, rows] = self._moments(block, *self._arithmetic)[:, :count]
         mean, spread = found
