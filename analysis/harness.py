@@ -1,6 +1,7 @@
 """What every benchmark shares: arguments, data, splits, a parallel grid, timing and reports."""
 
 import argparse
+import importlib
 import os
 import platform
 import sys
@@ -69,20 +70,31 @@ def run_grid(
 
     If ``TRUEUP_RESUME`` names a folder, finished cases are kept there and not run again.
     """
-    calls = (delayed(_remembered)(job, case, os.environ.get(RESUME)) for case in cases)
+    if job.__module__ == "__main__":
+        # Workers cannot find a script's cached functions unless they can import it by name.
+        script = importlib.import_module(sys.modules["__main__"].__spec__.name)
+        job = getattr(script, job.__name__, job)
+    folder = os.environ.get(RESUME)
+    # Keys are made here, since a worker cannot hash a script's own classes.
+    calls = (
+        delayed(_remembered)(job, case, folder, folder and joblib.hash(case)) for case in cases
+    )
     results = Parallel(jobs, return_as="generator")(calls)
     shown = track(results, job.__name__, len(cases), console=Console(stderr=True))
     return pd.DataFrame([record for records in shown for record in records])
 
 
 def _remembered(
-    job: Callable[..., Iterable[dict[str, Any]]], case: tuple[Any, ...], folder: str | None
+    job: Callable[..., Iterable[dict[str, Any]]],
+    case: tuple[Any, ...],
+    folder: str | None,
+    key: str | None,
 ) -> list[dict[str, Any]]:
-    def records(name: str, case: tuple[Any, ...]) -> list[dict[str, Any]]:
+    def records(name: str, key: str | None) -> list[dict[str, Any]]:
         return list(job(*case))
 
     name = f"{Path(job.__code__.co_filename).stem}.{job.__name__}"
-    return joblib.Memory(folder, verbose=0).cache(records)(name, case)
+    return joblib.Memory(folder, verbose=0).cache(records)(name, key)
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from analysis.__main__ import ROOT, scripts
 
 @pytest.mark.parametrize("study", scripts("studies"))
 def test_quick_study_writes_its_report(study, tmp_path):
-    command = [sys.executable, "-m", study, "--quick", "--out", tmp_path]
+    command = [sys.executable, "-m", study, "--quick", "--jobs=2", "--out", tmp_path]
     subprocess.run(command, cwd=ROOT, check=True, stdout=subprocess.DEVNULL)
     assert {".md", ".csv"} <= {path.suffix for path in tmp_path.iterdir()}
 
