@@ -70,7 +70,14 @@ def lipschitz_bounds(
     if any(isinstance(argument, jax.core.Tracer) for argument in arguments):
         return _traced_bounds(pool, anchors, labels, margins, lipschitz, metric, classes)
     space = version_space(anchors, labels, margins, lipschitz, head, metric, classes)
-    points = as_pool(pool, space)
+    return bounds_of_rows(pool, space, chunk_size)
+
+
+def bounds_of_rows(
+    points: Any, space: VersionSpace, chunk_size: int | None
+) -> tuple[Floats, Floats]:
+    """`lipschitz_bounds` for any part of a pool."""
+    points = as_pool(points, space)
     precision = np.float32 if points.itemsize <= 4 else np.float64
     lower, upper = np.empty((2, len(points), len(space.classes)))
 

@@ -116,15 +116,23 @@ def certify(
     chunk_size
         Rows per step. It sets the memory used and changes no verdict.
     """
+    check_rule(slack, min_margin)
+    space = version_space(anchors, labels, margins, lipschitz, head, metric, classes)
+    return certify_rows(pool, space, slack, min_margin, chunk_size)
+
+
+def check_rule(slack: float, min_margin: float) -> None:
     if not (0 <= slack < np.inf and 0 <= min_margin < np.inf):
         raise InputError(
             f"slack and min_margin must be zero or more, not {slack!r} and {min_margin!r}."
         )
-    space = version_space(anchors, labels, margins, lipschitz, head, metric, classes)
-    points = as_pool(pool, space)
-    conflicts = space.conflicts()
-    # Default margins are zero for identical anchors, which a tie between their labels satisfies.
-    is_consistent = not (space.margins[conflicts] > 0).any()
+
+
+def certify_rows(
+    points: Any, space: VersionSpace, slack: float, min_margin: float, chunk_size: int | None
+) -> Certificate:
+    """`certify` for any part of a pool. The space remembers its conflicts between calls."""
+    points = as_pool(points, space)
     codes = np.full(len(points), -1)
     feasible = np.zeros((len(points), len(space.classes)), dtype=bool)
     steepest, highest = space.lipschitz.max(), max(space.margins.max(), 0.0)
@@ -136,10 +144,10 @@ def certify(
         codes[rows], feasible[rows], sure = (np.asarray(part)[: len(rows)] for part in verdicts)
         return sure
 
-    if is_consistent:
+    if space.is_consistent:
         refine(points, space, settle, np.float32, chunk_size)
     else:
-        check_points(points, "pool", metric)
+        check_points(points, "pool", space.metric)
     forced = codes >= 0
     numbered = space.classes.dtype.kind in "iu" and np.array_equal(
         space.classes, range(len(space.classes))
@@ -152,8 +160,8 @@ def certify(
         classes=space.classes,
         margins=space.margins,
         lipschitz=space.lipschitz,
-        conflicts=conflicts,
-        is_consistent=is_consistent,
+        conflicts=space.conflicts,
+        is_consistent=space.is_consistent,
     )
 
 
@@ -178,7 +186,7 @@ def _verdicts(
 def _forcing_anchors(pool: Floats, codes: Ints, space: VersionSpace) -> Ints:
     """For each forced row, the anchor of its class with the largest m_i - L |u - z_i|."""
     found = np.full(len(pool), -1)
-    for code in np.intersect1d(codes, space.codes):
+    for code in np.unique(space.codes):
         rows, own = np.flatnonzero(codes == code), np.flatnonzero(space.codes == code)
         anchors, margins, slope = space.anchors[own], space.margins[own], space.slopes[own[0]]
         centre = anchors.mean(axis=0)

@@ -1,6 +1,7 @@
 """The version space: every head that is Lipschitz and keeps a margin on each anchor."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -41,6 +42,7 @@ class VersionSpace:
         """The Lipschitz constant of each anchor's own class."""
         return np.broadcast_to(self.lipschitz, self.classes.shape)[self.codes]
 
+    @cached_property
     def conflicts(self) -> Ints:
         """(pairs, 2) anchors that no head can satisfy together; each names its worst rival."""
         slopes = self.slopes
@@ -51,6 +53,12 @@ class VersionSpace:
         identical = distances <= (rounding(self.anchors) if self.metric == "cosine" else 0)
         clash = np.flatnonzero((needed > room) | (identical & (needed >= 0)))
         return np.unique(np.sort(np.column_stack([clash, rivals[clash]]), axis=1), axis=0)
+
+    @property
+    def is_consistent(self) -> bool:
+        """Whether the conflicts leave room for a head."""
+        # Default margins are zero for identical anchors, which a tie between labels satisfies.
+        return not (self.margins[self.conflicts] > 0).any()
 
 
 def rounding(points: Floats) -> float:
