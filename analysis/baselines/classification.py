@@ -5,13 +5,15 @@ probabilities. Labelled rows come in random order, so the last fifth serves as a
 """
 
 import itertools
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.optimize import minimize, minimize_scalar
 from scipy.special import log_softmax, softmax
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, LogisticRegressionCV
+from sklearn.model_selection import KFold
 
 INVERSE_PENALTIES = (1.0, 3.0, 10.0, 30.0, 100.0, 300.0, 1000.0, 3000.0)
 
@@ -44,6 +46,13 @@ def probe(train: Rows, y: np.ndarray, test: Rows) -> np.ndarray:
     probabilities = np.full(test.f0.shape, 0.5 / len(y))
     probabilities[:, fitted.classes_] = fitted.predict_proba(test.embedding)
     return probabilities / probabilities.sum(axis=1, keepdims=True)
+
+
+def fit_tuned_probe(embedding: np.ndarray, y: np.ndarray) -> LogisticRegressionCV:
+    """Logistic regression with the best of ten penalties in five folds."""
+    # Stratified folds need five labels in some class, which a few hundred labels may not give.
+    with warnings.catch_warnings(action="ignore"):
+        return LogisticRegressionCV(cv=KFold(5), scoring="accuracy").fit(embedding, y)
 
 
 def temperature(train: Rows, y: np.ndarray, test: Rows) -> np.ndarray:

@@ -1,23 +1,20 @@
 """How many rows can be accepted at 10% error with 90% confidence, from 500 random labels."""
 
-from collections.abc import Iterator
-from typing import Any
-
 import numpy as np
 import pandas as pd
 
 import trueup
 from analysis import harness
 from analysis.baselines import selective as peers
+from analysis.harness import Pool, Records
 
 LABELS, MAX_ERROR, CONFIDENCE = 500, 0.1, 0.9
 
 
-def accept(name: str, pool: dict[str, np.ndarray], seed: int) -> Iterator[dict[str, Any]]:
+def accept(name: str, pool: Pool, seed: int) -> Records:
     X, f0, y = pool["embedding"].astype(np.float32), pool["f0"], pool["y"]
     known, rest = harness.split(len(y), LABELS, len(y), seed)
-    labels = np.full(len(y), np.nan)
-    labels[known] = y[known]
+    labels = harness.masked(y, known)
     model = trueup.SelectiveClassifier(MAX_ERROR, CONFIDENCE).fit(X, labels, f0=f0)
     probabilities, accepted = model.decide(X[rest], f0[rest])
     outcomes = {"trueup": (accepted, probabilities.argmax(axis=1) != y[rest])}
@@ -41,13 +38,10 @@ def accept(name: str, pool: dict[str, np.ndarray], seed: int) -> Iterator[dict[s
 
 
 def main() -> None:
-    options = harness.parser(__doc__)
-    options.add_argument("--seeds", type=int, default=20)
-    args = options.parse_args()
-    seeds = range(args.first_seed, args.first_seed + args.seeds)
-    pools = harness.classification_pools(args.data)
-    cases = [(name, pool, seed) for name, pool in pools.items() for seed in seeds]
-    results = harness.run_grid(accept, cases, args.jobs)
+    options = harness.parser(__doc__, seeds=20).parse_args()
+    seeds = harness.seeds(options)
+    pools = harness.classification_pools(options.data)
+    results = harness.run_grid(accept, harness.grid(pools, seeds), options)
 
     by_method = results.assign(broken=results.error > MAX_ERROR).groupby("method", sort=False)
     summary = pd.DataFrame(
@@ -60,7 +54,7 @@ def main() -> None:
     by_pool = results.pivot_table("share", "pool", "method", sort=False)
     ours = results[results.method == "trueup"]
     broken = (ours.error > MAX_ERROR).groupby(ours.pool).sum()
-    by_pool["trueup's runs over the bound"] = broken.map(f"{{}} of {args.seeds}".format)
+    by_pool["trueup's runs over the bound"] = broken.map(f"{{}} of {options.seeds}".format)
     text = f"""
 # Acceptance
 
@@ -76,7 +70,7 @@ and forced rows are not audited.
 
 {harness.markdown_table(by_pool.reset_index())}
 """
-    harness.write_report(args.out, "acceptance", text, results)
+    harness.write_report(options.out, "acceptance", text, results)
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 import trueup
 from analysis import harness
+from analysis.harness import Record
 from trueup.errors import NumericalError
 from trueup.residual import models
 
@@ -22,8 +23,6 @@ REGRESSORS = {
     "NUTS, kernel mixture": ({"inference": "nuts", "draws": DRAWS}, 100),
 }
 SIMULATIONS = 100
-
-type Record = dict[str, Any]
 
 
 def ranks(model: str, truths: Record, draws: Record, is_sound: bool) -> Iterator[Record]:
@@ -122,7 +121,7 @@ def main() -> None:
     options = harness.parser(__doc__).parse_args()
     names = [*REGRESSORS, *numpyro_cases(np.random.default_rng(0))]
     cases = [(name, options.first_seed + number) for number, name in enumerate(names)]
-    found = harness.run_grid(calibrate, cases, options.jobs)
+    found = harness.run_grid(calibrate, cases, options)
     results = found.groupby(["model", "quantity"], sort=False).apply(summarise).reset_index()
     tests = results["uniformity p"][results.model != CONTROL]
     text = f"""

@@ -8,7 +8,8 @@ import pandas as pd
 import trueup
 from analysis import harness
 from analysis.baselines import evaluation as peers
-from analysis.benchmarks.evaluation import MOST_CLASSES
+from analysis.benchmarks.evaluation import pools_of_few_classes
+from analysis.harness import Records
 
 EACH, POOL, STRENGTH = 40, 2000, 20
 RULES = ["supervised", "equal_covariance", "known_prior", "optimal"]
@@ -28,7 +29,7 @@ def shifted_sample(
     return prior, shares, rows, np.where(np.arange(len(rows)) < count * EACH, wanted, np.nan)
 
 
-def class_shares(name: str, classes: np.ndarray, f0: np.ndarray, seed: int) -> list[dict[str, Any]]:
+def class_shares(name: str, classes: np.ndarray, f0: np.ndarray, seed: int) -> Records:
     _, shares, rows, y = shifted_sample(classes, seed)
     f0, labelled = f0[rows], ~np.isnan(y)
     theirs = peers.bayesian_cc(f0[labelled], classes[rows][labelled], f0[~labelled])
@@ -53,7 +54,7 @@ def class_shares(name: str, classes: np.ndarray, f0: np.ndarray, seed: int) -> l
     ]
 
 
-def risks(name: str, classes: np.ndarray, f0: np.ndarray, seed: int) -> list[dict[str, Any]]:
+def risks(name: str, classes: np.ndarray, f0: np.ndarray, seed: int) -> Records:
     prior, shares, rows, y = shifted_sample(classes, seed)
     losses = 1.0 * (f0.argmax(axis=1)[:, None] != np.arange(f0.shape[1]))
     errors = pd.Series(losses[np.arange(len(classes)), classes]).groupby(classes).mean()
@@ -70,20 +71,17 @@ def risks(name: str, classes: np.ndarray, f0: np.ndarray, seed: int) -> list[dic
 
 
 def main() -> None:
-    options = harness.parser(__doc__)
-    options.add_argument("--seeds", type=int, default=100, help="samples for the risk estimates")
-    options.add_argument("--sampler-seeds", type=int, default=1, help="samples for the shares")
-    arguments = options.parse_args()
-    pools = harness.classification_pools(arguments.data)
+    parser = harness.parser(__doc__, seeds=100)
+    parser.add_argument("--sampler-seeds", type=int, default=1, help="samples for the shares")
+    options = parser.parse_args()
+    pools = pools_of_few_classes(options.data)
     found = []
-    for job, count in ((class_shares, arguments.sampler_seeds), (risks, arguments.seeds)):
+    for job, count in ((class_shares, options.sampler_seeds), (risks, options.seeds)):
         cases = [
-            (name, pool["y"], pool["f0"], arguments.first_seed + seed)
-            for name, pool in pools.items()
-            if len(pool["classes"]) <= MOST_CLASSES
-            for seed in range(count)
+            (name, pool["y"], pool["f0"], seed)
+            for name, pool, seed in harness.grid(pools, harness.seeds(options, count))
         ]
-        runs = harness.run_grid(job, cases, arguments.jobs)
+        runs = harness.run_grid(job, cases, options)
         found.append(runs.groupby(["data", "method"], sort=False).mean().reset_index())
     text = f"""# Uncertain class priors
 
@@ -92,7 +90,7 @@ a Dirichlet prior of strength {STRENGTH} around the data set's own. Intervals ai
 
 ## The pool's class shares
 
-Means over the classes and {arguments.sampler_seeds} sample(s). The first two figures compare each
+Means over the classes and {options.sampler_seeds} sample(s). The first two figures compare each
 posterior with that of QuaPy's BayesianCC (install `quapy[bayes]`). With its prior, one count in
 every cell of the confusion matrix, the two models are the same and only sampling noise is left.
 
@@ -100,11 +98,11 @@ every cell of the confusion matrix, the two models are the same and only samplin
 
 ## f0's error rate
 
-{arguments.seeds} samples, with that Dirichlet prior stated. `known_prior` is best for exact shares
+{options.seeds} samples, with that Dirichlet prior stated. `known_prior` is best for exact shares
 and an endless pool; `optimal` is the default.
 
 {harness.markdown_table(found[1])}"""
-    harness.write_report(arguments.out, "class_prior", text, pd.concat(found))
+    harness.write_report(options.out, "class_prior", text, pd.concat(found))
 
 
 if __name__ == "__main__":

@@ -1,9 +1,6 @@
 """ResidualClassifier against other ways to improve a zero-shot classifier from a few labels."""
 
-import itertools
 import warnings
-from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,6 +9,7 @@ import trueup
 from analysis import harness
 from analysis.baselines import classification as baselines
 from analysis.baselines.classification import Rows, log_loss
+from analysis.harness import Pool, Records
 
 LABELS, SEEDS, TESTS = (30, 100, 300), 5, 2000
 NULL_SEEDS, NULL_POOL = 25, 1000
@@ -27,9 +25,6 @@ BASELINES = {
     "Tip-Adapter cache": baselines.cache,
     HOLDOUT: baselines.holdout_residual,
 }
-
-type Pool = dict[str, np.ndarray]
-type Records = Iterator[dict[str, Any]]
 
 
 def calibration_error(probabilities: np.ndarray, y: np.ndarray) -> float:
@@ -65,8 +60,7 @@ def compare(study: str, name: str, pool: Pool, labels: int, seed: int) -> Record
             probabilities = BASELINES[method](rows[labelled], y[labelled], rows[test])
         yield case | {"method": method} | scores(probabilities, y[test])
 
-    known = np.full(len(y), np.nan)
-    known[labelled] = y[labelled]
+    known = harness.masked(y, labelled)
     for method, seen in (("trueup, without the pool", labelled), ("trueup", slice(None))):
         model = trueup.ResidualClassifier().fit(rows.embedding[seen], known[seen], f0=rows.f0[seen])
         record = scores(model.predict_proba(rows.embedding[test], rows.f0[test]), y[test])
@@ -154,17 +148,13 @@ Labels are drawn from f0 itself, in pools of {NULL_POOL:,} rows. The gate opened
 
 def main() -> None:
     options = harness.parser(__doc__).parse_args()
-    pools, first = harness.classification_pools(options.data), options.first_seed
-    studies = [("pools", *item) for item in pools.items()]
-    studies += [("thinned", name, thinned(pool)) for name, pool in pools.items()]
-    grid = itertools.product(studies, LABELS, range(first, first + SEEDS))
-    null = itertools.product(pools.items(), LABELS, range(first, first + NULL_SEEDS))
-    results = [
-        harness.run_grid(job, [(*study, n, seed) for study, n, seed in cases], options.jobs)
-        for job, cases in ((compare, grid), (right_f0, null))
-    ]
+    pools, seeds = harness.classification_pools(options.data), harness.seeds(options, SEEDS)
+    studies = {"pools": pools, "thinned": {name: thinned(pool) for name, pool in pools.items()}}
+    cases = [(s, *case) for s, own in studies.items() for case in harness.grid(own, LABELS, seeds)]
+    null = harness.grid(pools, LABELS, harness.seeds(options, NULL_SEEDS))
+    results = [harness.run_grid(compare, cases, options), harness.run_grid(right_f0, null, options)]
     cells = cell_means(pd.concat(results))
-    harness.write_report(options.out, "classification", report(cells, first), cells)
+    harness.write_report(options.out, "classification", report(cells, options.first_seed), cells)
 
 
 if __name__ == "__main__":

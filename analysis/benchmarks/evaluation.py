@@ -1,7 +1,6 @@
 """What a label is worth when estimating a classifier's error, beside PPI++."""
 
-from collections.abc import Iterator
-from typing import Any
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -9,14 +8,20 @@ import pandas as pd
 import trueup
 from analysis import harness
 from analysis.baselines import evaluation as peers
+from analysis.harness import Pool, Records
 
 LABELS, LEVEL, MOST_CLASSES = 200, 0.9, 10
 METHODS = ["labels alone", "PPI++", "trueup"]
 
 
+def pools_of_few_classes(data: Path) -> dict[str, Pool]:
+    pools = harness.classification_pools(data)
+    return {name: pool for name, pool in pools.items() if len(pool["classes"]) <= MOST_CLASSES}
+
+
 def compare(
     ours: trueup.RiskEstimate, losses: np.ndarray, expected: np.ndarray, labelled: np.ndarray
-) -> Iterator[dict[str, Any]]:
+) -> Records:
     """Each method's result, judged by the mean of ``losses`` over the whole table."""
     in_pool = np.delete(expected, labelled)
     found = [
@@ -35,11 +40,10 @@ def compare(
         }
 
 
-def one_split(name: str, pool: dict[str, np.ndarray], seed: int) -> list[dict[str, Any]]:
+def one_split(name: str, pool: Pool, seed: int) -> Records:
     classes, f0 = pool["y"], pool["f0"].astype(float)
     labelled = harness.split(len(classes), LABELS, 0, seed)[0]
-    y = np.full(len(classes), np.nan)
-    y[labelled] = classes[labelled]
+    y = harness.masked(classes, labelled)
     rarest, each = np.bincount(classes).argmin(), np.arange(f0.shape[1])
     matrices = {
         "error_rate": 1.0 * (f0.argmax(axis=1)[:, None] != each),
@@ -107,21 +111,18 @@ The shift test raised {splits.sum()} false alarm(s) in {len(splits):,} splits; t
 
 
 def main() -> None:
-    options = harness.parser(__doc__)
-    options.add_argument("--seeds", type=int, default=200, help="splits of each pool")
-    arguments = options.parse_args()
-    seeds = range(arguments.first_seed, arguments.first_seed + arguments.seeds)
-    pools = harness.classification_pools(arguments.data)
-    pools = {name: pool for name, pool in pools.items() if len(pool["classes"]) <= MOST_CLASSES}
-    cases = [(name, pool, seed) for name, pool in pools.items() for seed in seeds]
-    runs = harness.run_grid(one_split, cases, arguments.jobs)
+    options = harness.parser(__doc__, seeds=200).parse_args()
+    seeds = harness.seeds(options)
+    pools = pools_of_few_classes(options.data)
+    cases = harness.grid(pools, seeds)
+    runs = harness.run_grid(one_split, cases, options)
     text = f"""# Evaluating a classifier
 
 f0's error rate, its log loss and the rarest class's share, on {len(pools)} pools with {LABELS}
 random labels; seeds {seeds[0]} to {seeds[-1]}. PPI++ is ppi_py's, given the loss that f0 expects.
 
 {tables(runs)}"""
-    harness.write_report(arguments.out, "evaluation", text, cells(runs))
+    harness.write_report(options.out, "evaluation", text, cells(runs))
 
 
 if __name__ == "__main__":

@@ -6,13 +6,14 @@ import numpy as np
 
 import trueup
 from analysis import harness
+from analysis.harness import Records
 from analysis.null_cases import DEPENDENT, SKEWED, SYMMETRIC, null_case
 
 RUNS = 500
 BIASED_RUNS = 100
 
 
-def opens(kind: str, labels: int, first_seed: int) -> list[dict[str, Any]]:
+def opens(kind: str, labels: int, first_seed: int) -> Records:
     def gate(seed: int, bias: float = 0.0) -> Any:
         case = null_case(kind, labels, first_seed + seed)
         model = trueup.ResidualRegressor()
@@ -41,7 +42,7 @@ def main() -> None:
     options = harness.parser(__doc__).parse_args()
     kinds = (*SYMMETRIC, *SKEWED, *DEPENDENT)
     cases = [(kind, labels, options.first_seed) for kind in kinds for labels in (30, 150)]
-    results = harness.run_grid(opens, cases, options.jobs)
+    results = harness.run_grid(opens, cases, options)
     text = f"""
 # The regression gate
 

@@ -1,14 +1,12 @@
 """Test error and intervals of corrected regression black boxes, beside the peers."""
 
-from collections.abc import Iterator
-from typing import Any
-
 import numpy as np
 import pandas as pd
 
 import trueup
 from analysis import harness
 from analysis.baselines.regression import PEERS, Guess, design_matrix
+from analysis.harness import Records
 
 LABELS = (25, 50, 100, 200, 400)
 SEEDS = 10
@@ -16,9 +14,7 @@ TESTS = 1500
 HARM = 1.02
 
 
-def compare(
-    rows: pd.DataFrame, labels: int, seed: int, time: str | None = None
-) -> Iterator[dict[str, Any]]:
+def compare(rows: pd.DataFrame, labels: int, seed: int, time: str | None = None) -> Records:
     """Fit every method on the first ``labels`` rows and test it on the others."""
     X, residuals = rows.drop(columns="y"), (rows.y - rows.f0).to_numpy(float)
     y = rows.y.where(np.arange(len(rows)) < labels)
@@ -42,7 +38,7 @@ def compare(
         yield record
 
 
-def shuffled(name: str, table: pd.DataFrame, seed: int) -> list[dict[str, Any]]:
+def shuffled(name: str, table: pd.DataFrame, seed: int) -> Records:
     return [
         {"split": "shuffled", "table": name, **record}
         for labels in LABELS
@@ -52,7 +48,7 @@ def shuffled(name: str, table: pd.DataFrame, seed: int) -> list[dict[str, Any]]:
     ]
 
 
-def forward(name: str, table: pd.DataFrame, seed: int) -> list[dict[str, Any]]:
+def forward(name: str, table: pd.DataFrame, seed: int) -> Records:
     """200 labels from one fifth of the dates, and the test rows from the next fifth."""
     time = table.select_dtypes("datetime").columns[0]
     period = pd.qcut(table[time], 5, labels=False)
@@ -118,14 +114,14 @@ in units of f0's RMSE.
 
 def main() -> None:
     options = harness.parser(__doc__).parse_args()
-    seeds = range(options.first_seed, options.first_seed + SEEDS)
+    seeds = harness.seeds(options, SEEDS)
     tables = harness.regression_tables(options.data)
-    cases = [(name, table, seed) for name, table in tables.items() for seed in seeds]
+    cases = harness.grid(tables, seeds)
     dated = [case for case in cases if case[1].select_dtypes("datetime").shape[1]]
     fits = pd.concat(
         [
-            harness.run_grid(shuffled, cases, options.jobs),
-            harness.run_grid(forward, dated, options.jobs),
+            harness.run_grid(shuffled, cases, options),
+            harness.run_grid(forward, dated, options),
         ]
     )
     cells = fits.groupby(["split", "table", "labels", "method"], sort=False).mean().reset_index()

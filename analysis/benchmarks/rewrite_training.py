@@ -2,11 +2,11 @@
 
 from typing import Any
 
-import numpy as np
 from sklearn.metrics import log_loss
 
 import trueup
 from analysis import harness
+from analysis.harness import Pool, Records
 
 SIZES, TESTS = (50, 200), 2000
 SETTINGS: dict[str, dict[str, Any]] = {
@@ -18,13 +18,10 @@ SETTINGS: dict[str, dict[str, Any]] = {
 }
 
 
-def one_split(
-    name: str, pool: dict[str, np.ndarray], labels: int, seed: int
-) -> list[dict[str, Any]]:
+def one_split(name: str, pool: Pool, labels: int, seed: int) -> Records:
     X, classes, every = pool["embedding"], pool["y"], range(len(pool["classes"]))
     labelled, test = harness.split(len(X), labels, TESTS, seed)
-    y = np.full(len(X), np.nan)
-    y[labelled] = classes[labelled]
+    y = harness.masked(classes, labelled)
     records = []
     for method, settings in SETTINGS.items():
         model = trueup.RewriteClassifier(classes=every, **settings).fit(X, y)
@@ -35,13 +32,11 @@ def one_split(
 
 
 def main() -> None:
-    options = harness.parser(__doc__)
-    options.add_argument("--seeds", type=int, default=1, help="splits of each pool")
-    arguments = options.parse_args()
-    seeds = range(arguments.first_seed, arguments.first_seed + arguments.seeds)
-    pools = harness.classification_pools(arguments.data)
-    cases = [(name, pool, n, seed) for name, pool in pools.items() for n in SIZES for seed in seeds]
-    runs = harness.run_grid(one_split, cases, arguments.jobs)
+    options = harness.parser(__doc__, seeds=1).parse_args()
+    seeds = harness.seeds(options)
+    pools = harness.classification_pools(options.data)
+    cases = harness.grid(pools, SIZES, seeds)
+    runs = harness.run_grid(one_split, cases, options)
     means = runs.pivot_table("log_loss", ["data", "labels"], "method")[list(SETTINGS)]
     ratios = means.div(means.supervised, axis=0).assign(supervised=means.supervised)
     fits = runs.pivot_table("log_loss", ["data", "labels", "seed"], "method")
@@ -56,7 +51,7 @@ supervised training with a cross-validated penalty, and the others are ratios to
 The default's ratio has a geometric mean of {harness.geometric_mean(ratios.default):.3f} and is at
 most {ratios.default.max():.3f}. Over all settings, the worst single fit's ratio is
 {fits.div(fits.supervised, axis=0).max(axis=None):.2f}."""
-    harness.write_report(arguments.out, "rewrite_training", text, runs)
+    harness.write_report(options.out, "rewrite_training", text, runs)
 
 
 if __name__ == "__main__":

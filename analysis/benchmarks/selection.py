@@ -1,18 +1,16 @@
 """The corrected model's error when its 200 labels are chosen in different ways."""
 
-from collections.abc import Iterator
-from typing import Any
-
 import numpy as np
 
 import trueup
 from analysis import harness
 from analysis.baselines import selective as peers
+from analysis.harness import Pool, Records
 
 BUDGET, TESTS, RANDOM_DRAWS, ROUNDS = 200, 1000, 3, 4
 
 
-def select(name: str, pool: dict[str, np.ndarray], seed: int) -> Iterator[dict[str, Any]]:
+def select(name: str, pool: Pool, seed: int) -> Records:
     X, f0, y = pool["embedding"].astype(np.float32), pool["f0"], pool["y"]
     # The test rows cannot be chosen, or a method would gain by taking hard rows out of the test.
     test, offered = harness.split(len(y), TESTS, len(y), seed)
@@ -47,13 +45,10 @@ def select(name: str, pool: dict[str, np.ndarray], seed: int) -> Iterator[dict[s
 
 
 def main() -> None:
-    options = harness.parser(__doc__)
-    options.add_argument("--seeds", type=int, default=5)
-    args = options.parse_args()
-    seeds = range(args.first_seed, args.first_seed + args.seeds)
-    pools = harness.classification_pools(args.data)
-    cases = [(name, pool, seed) for name, pool in pools.items() for seed in seeds]
-    results = harness.run_grid(select, cases, args.jobs)
+    options = harness.parser(__doc__, seeds=5).parse_args()
+    seeds = harness.seeds(options)
+    pools = harness.classification_pools(options.data)
+    results = harness.run_grid(select, harness.grid(pools, seeds), options)
 
     errors = results.pivot_table("error", "method", "pool", sort=False)
     ratios = errors / errors.loc["random"]
@@ -76,7 +71,7 @@ every other method picks all its rows before seeing a label.
 
 {harness.markdown_table(errors.reset_index())}
 """
-    harness.write_report(args.out, "selection", text, results)
+    harness.write_report(options.out, "selection", text, results)
 
 
 if __name__ == "__main__":

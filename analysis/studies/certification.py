@@ -14,9 +14,8 @@ import trueup
 from analysis import harness
 from analysis.baselines import conformal
 from analysis.baselines import selective as peers
+from analysis.harness import Pool, Records
 from analysis.studies import certification_report as shown
-from analysis.studies import foundation_models_common as common
-from analysis.studies.foundation_models_common import Pool, Records
 
 POOLS = ("ag_news", "cifar10", "sms_spam", "tweet_emotion")
 ROWS, BUDGETS, SEEDS = 4000, (0.5, 1.0, 2.0, 5.0), 5
@@ -75,7 +74,7 @@ def in_embedding(X: np.ndarray, rows: Labelling) -> Records:
 
 def on_corrected_model(X: np.ndarray, f0: np.ndarray, rows: Labelling, chosen: Any) -> Records:
     """Every rule that ranks or cuts the corrected model's probabilities, and its whole curve."""
-    known, labels = common.masked(rows.y, rows.labelled), rows.y[rows.labelled]
+    known, labels = harness.masked(rows.y, rows.labelled), rows.y[rows.labelled]
     model = trueup.ResidualClassifier().fit(X, known, f0=f0, chosen=chosen)
     points, start = model.predict_proba(X, f0), f0[rows.labelled]
     held_out = start + model.gate_.weight * (model.out_of_fold_proba_ - start)
@@ -113,7 +112,7 @@ def audited(
     rows = Labelling(labelled, trained.rest[len(trained.labelled) :], y)
     chosen = None if selection == "random" else np.isin(np.arange(len(y)), trained.labelled)
     model = trueup.SelectiveClassifier(shown.MAX_ERROR, shown.CONFIDENCE)
-    model.fit(X, common.masked(y, labelled), f0=f0, chosen=chosen)
+    model.fit(X, harness.masked(y, labelled), f0=f0, chosen=chosen)
     probabilities, accepted = model.decide(X[rows.rest], f0[rows.rest])
     return rows.outcome(shown.AUDITED, accepted, probabilities.argmax(axis=1))
 
@@ -147,15 +146,15 @@ def trained_encoder(name: str, pool: Pool, budgets: tuple[float, ...], seed: int
 
 def main() -> None:
     options = harness.parser(__doc__).parse_args()
-    pools, first = common.load_pools(options, POOLS), options.first_seed
+    pools = harness.named_pools(options, POOLS)
     budgets, seeds, repeats = (
         (BUDGETS[-1:], 1, 1) if options.quick else (BUDGETS, SEEDS, ENCODER_SEEDS)
     )
-    grid = itertools.product(pools.items(), budgets, shown.SELECTIONS, range(first, first + seeds))
-    runs = harness.run_grid(certify, [(*pool, *case) for pool, *case in grid], options.jobs)
+    cases = harness.grid(pools, budgets, shown.SELECTIONS, harness.seeds(options, seeds))
+    runs = harness.run_grid(certify, cases, options)
     name = "simulated" if options.quick else "cifar10"
-    cases = [(name, pools[name], budgets, first + seed) for seed in range(repeats)]
-    trained = harness.run_grid(trained_encoder, cases, options.jobs)
+    cases = [(name, pools[name], budgets, seed) for seed in harness.seeds(options, repeats)]
+    trained = harness.run_grid(trained_encoder, cases, options)
     shown.write(options.out, runs, trained, min(ROWS, len(pools[name]["y"])))
 
 

@@ -4,8 +4,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from analysis import harness
-from analysis.studies import foundation_models_common as common
+from analysis import harness, presentation
 
 MAX_ERROR, CONFIDENCE = 0.1, 0.9
 SELECTIONS = ("greedy ball", "greedy kernel", "k-centre", "random")
@@ -16,15 +15,15 @@ MATCHED = "softmax error at its coverage"
 
 def draw(rules: pd.DataFrame, curves: pd.DataFrame, out: Path) -> None:
     pools = rules.pool.nunique()
-    with common.panels(out / "certification.png", 2, pools) as grid:
+    with presentation.panels(out / "certification.png", 2, pools) as grid:
         for row, method in zip(grid, (EMBEDDING, OUTPUT), strict=True):
             parts = rules[rules.method == method].groupby("pool")
             for axes, (name, part) in zip(row, parts, strict=True):
-                common.error_bars(axes, part, "budget", "coverage", by="selection")
+                presentation.error_bars(axes, part, "budget", "coverage", by="selection")
                 axes.set(title=f"{name}\n{method}", xlabel="labels, % of the pool")
     curves = curves[curves.selection.isin(["greedy ball", "random"])]
     curves = curves[curves.budget == curves.budget.max()]
-    with common.panels(out / "certification_curves.png", 2, pools) as grid:
+    with presentation.panels(out / "certification_curves.png", 2, pools) as grid:
         cells = curves.groupby(["selection", "pool"])
         for axes, ((selection, name), part) in zip(grid.flat, cells, strict=True):
             for method, line in part.groupby("method", sort=False):
@@ -47,7 +46,7 @@ def over_pools(rules: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
 
 
 def by_budget(runs: pd.DataFrame, value: str, rows: list[str]) -> str:
-    return common.mean_table(
+    return presentation.mean_table(
         runs.assign(budget=runs.budget.map("{:g}%".format)), value, rows, "budget"
     )
 
@@ -58,13 +57,15 @@ def against_random(rules: pd.DataFrame, method: str) -> str:
     )
     counts = []
     for selection in SELECTIONS[:-1]:
-        signs = common.clear_signs(
+        signs = presentation.clear_signs(
             (coverage[selection] - coverage.random).groupby(["pool", "budget"])
         )
         counts.append(
             f"{selection} covers more in {(signs > 0).sum()}, less in {(signs < 0).sum()}"
         )
-    return f"- “{method}” against random labels, in {len(signs)} cells: {common.listed(counts)}."
+    return (
+        f"- “{method}” against random labels, in {len(signs)} cells: {presentation.listed(counts)}."
+    )
 
 
 def findings(rules: pd.DataFrame) -> str:
@@ -84,12 +85,12 @@ def findings(rules: pd.DataFrame) -> str:
     idle = audits.groupby("budget").coverage.max().loc[lambda most: most == 0].index
     return f"""{"\n".join(map(span, (EMBEDDING, HEAD, OUTPUT)))}
 - The error of “{OUTPUT}” less that of as many rows ranked by softmax is
-  {common.plus_minus(excess)}.
+  {presentation.plus_minus(excess)}.
 {against_random(rules, EMBEDDING)}
 {against_random(rules, OUTPUT)}
 - The audit accepts something in {(audits.coverage > 0).sum()} of {len(audits)} runs, and exceeds
   its bound in {(audits.error > MAX_ERROR).sum()}. Budgets at which it never accepts a row:
-  {common.listed(f"{budget:g}%" for budget in idle)}."""
+  {presentation.listed(f"{budget:g}%" for budget in idle)}."""
 
 
 def paper_section(rules: pd.DataFrame, trained: pd.DataFrame) -> str:

@@ -6,11 +6,10 @@ import numpy as np
 import pandas as pd
 
 import trueup
-from analysis import harness
+from analysis import harness, presentation
 from analysis.baselines import classification as baselines
 from analysis.benchmarks.classification import scores
-from analysis.studies import foundation_models_common as common
-from analysis.studies.foundation_models_common import Pool, Records
+from analysis.harness import Pool, Records
 
 POOLS, LABELS, SEEDS, TESTS = ("cifar100", "ag_news"), (25, 50, 100, 200, 500, 1000, 2000), 5, 2000
 ENSEMBLE, RESIDUAL, ALONE = "weighted ensemble", "residual head", "trueup, without the pool"
@@ -28,7 +27,7 @@ def learn(name: str, pool: Pool, labels: int, tests: int, seed: int) -> Records:
     test, labelled = harness.split(len(y), tests, labels, seed)
     found = {"f0": rows.f0[test]}
     found |= {peer: fit(rows[labelled], y[labelled], rows[test]) for peer, fit in PEERS.items()}
-    known = common.masked(y, labelled)
+    known = harness.masked(y, labelled)
     for method, seen in ((ALONE, labelled), ("trueup", np.setdiff1d(np.arange(len(y)), test))):
         model = trueup.ResidualClassifier().fit(rows.embedding[seen], known[seen], f0=rows.f0[seen])
         found[method] = model.predict_proba(rows.embedding[test], rows.f0[test])
@@ -38,10 +37,10 @@ def learn(name: str, pool: Pool, labels: int, tests: int, seed: int) -> Records:
 
 
 def draw(runs: pd.DataFrame, path: Path) -> None:
-    with common.panels(path, runs.pool.nunique(), len(METRICS)) as grid:
+    with presentation.panels(path, runs.pool.nunique(), len(METRICS)) as grid:
         for row, (name, part) in zip(grid, runs.groupby("pool", sort=False), strict=True):
             for axes, metric in zip(row, METRICS, strict=True):
-                common.error_bars(axes, part, "labels", metric)
+                presentation.error_bars(axes, part, "labels", metric)
                 means = part.groupby(["method", "labels"])[metric].mean()
                 top = min(means.max(), 1.35 * means["f0"].max())
                 axes.set(title=name, xscale="log", ylim=(0.93 * means.min(), 1.03 * top))
@@ -59,7 +58,7 @@ def over_ensemble(runs: pd.DataFrame) -> str:
         "log loss, % lower": 1 - loss.div(loss[ENSEMBLE], axis=0),
     }
     gains = pd.DataFrame({name: gain[[RESIDUAL, "trueup"]].stack() for name, gain in gains.items()})
-    table = (100 * gains).groupby(["pool", "method"], sort=False).agg(common.plus_minus, 1)
+    table = (100 * gains).groupby(["pool", "method"], sort=False).agg(presentation.plus_minus, 1)
     return harness.markdown_table(table.reset_index())
 
 
@@ -79,7 +78,10 @@ def verdict(runs: pd.DataFrame, metric: str) -> str:
     scored = paired(runs, metric)
     gaps = {rival: scored.trueup - scored[rival] for rival in ("f0", *PEERS, ALONE)}
     signs = pd.DataFrame(
-        {rival: common.clear_signs(gap.groupby(["pool", "labels"])) for rival, gap in gaps.items()}
+        {
+            rival: presentation.clear_signs(gap.groupby(["pool", "labels"]))
+            for rival, gap in gaps.items()
+        }
     )
     peers = signs.drop(columns=ALONE)
     behind = [
@@ -90,9 +92,10 @@ def verdict(runs: pd.DataFrame, metric: str) -> str:
     name, labels, seed = ratios.idxmax()
     return (
         f"- By {metric}, trueup is ahead of f0 and every peer in {(peers.max(axis=1) < 0).sum()} "
-        f"of {len(peers)} cells. Level with the best: {common.listed(level)}. "
-        f"Behind: {common.listed(behind)}. In its worst single run ({name}, {labels:,} labels, "
-        f"seed {seed}) it has {ratios.max():.2f} times the best rival's {metric}."
+        f"of {len(peers)} cells. Level with the best: {presentation.listed(level)}. "
+        f"Behind: {presentation.listed(behind)}. In its worst single run ({name}, "
+        f"{labels:,} labels, seed {seed}) "
+        f"it has {ratios.max():.2f} times the best rival's {metric}."
     )
 
 
@@ -131,20 +134,16 @@ The smallest number on the grid, judged by the means.
 
 ## Error
 
-{common.mean_table(runs, "error", ["pool", "labels"], "method")}
+{presentation.mean_table(runs, "error", ["pool", "labels"], "method")}
 """
 
 
 def main() -> None:
     options = harness.parser(__doc__).parse_args()
     labels, seeds, tests = ((25, 100), 2, 100) if options.quick else (LABELS, SEEDS, TESTS)
-    cases = [
-        (name, pool, n, tests, options.first_seed + seed)
-        for name, pool in common.load_pools(options, POOLS).items()
-        for n in labels
-        for seed in range(seeds)
-    ]
-    runs = harness.run_grid(learn, cases, options.jobs)
+    pools = harness.named_pools(options, POOLS)
+    cases = harness.grid(pools, labels, [tests], harness.seeds(options, seeds))
+    runs = harness.run_grid(learn, cases, options)
     draw(runs, options.out / "foundation_models.png")
     harness.write_report(options.out, "foundation_models", report(runs, tests), runs)
 

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from itertools import product
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,6 +10,7 @@ import trueup
 from analysis import harness
 from analysis.baselines.regression import holdout
 from analysis.benchmarks.regression import HARM, compare
+from analysis.harness import Records
 from analysis.null_cases import null_case
 from analysis.studies import gate_against_holdout_report
 
@@ -36,7 +36,7 @@ def smooth_function(X: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 def simulate(
     labels: int, noises: dict[str, float], distances: tuple[float, ...], seed: int
-) -> list[dict[str, Any]]:
+) -> Records:
     """One draw of the covariates, under each kind of noise and with f0 at each distance."""
     cases = {kind: null_case(kind, labels + TESTS, seed) for kind in noises}
     X = next(iter(cases.values())).X
@@ -78,9 +78,7 @@ def simulate(
     return records
 
 
-def learning_curve(
-    name: str, table: pd.DataFrame, sizes: tuple[int, ...], seed: int
-) -> list[dict[str, Any]]:
+def learning_curve(name: str, table: pd.DataFrame, sizes: tuple[int, ...], seed: int) -> Records:
     """Growing sets of labels, all tested on the same rows."""
     train, test = harness.split(len(table), max(sizes), CURVE_TESTS, seed)
     return [
@@ -96,29 +94,25 @@ def simulated_table() -> pd.DataFrame:
 
 
 def main() -> None:
-    parser = harness.parser(__doc__)
-    options = parser.parse_args()
+    options = harness.parser(__doc__).parse_args()
     if options.quick:
         kinds, runs, biased, distances = KINDS[::3], {30: 4}, 2, (0.0, 2.4)
         tables, sizes, curves = {"simulated": simulated_table()}, CURVE_LABELS[:2], 2
-    elif options.data is None:
-        parser.error("the learning curves need --data, or use --quick")
     else:
         kinds, runs, biased, distances = KINDS, NULL_RUNS, BIASED_RUNS, DISTANCES
         tables, sizes, curves = harness.regression_tables(options.data), CURVE_LABELS, CURVE_SEEDS
     large = {kind: null_case(kind, 200_000, 0) for kind in kinds}
     noises = {kind: float(np.std(case.y - case.f0)) for kind, case in large.items()}
-    first = options.first_seed
     cases = [
-        (labels, noises, distances if run < biased else (0.0,), first + run)
+        (labels, noises, distances if run < biased else (0.0,), options.first_seed + run)
         for labels, count in runs.items()
         for run in range(count)
     ]
-    splits = [(*item, sizes, first + run) for item in tables.items() for run in range(curves)]
+    splits = harness.grid(tables, [sizes], harness.seeds(options, curves))
     gate_against_holdout_report.write(
         options.out,
-        harness.run_grid(simulate, cases, options.jobs),
-        harness.run_grid(learning_curve, splits, options.jobs),
+        harness.run_grid(simulate, cases, options),
+        harness.run_grid(learning_curve, splits, options),
     )
 
 

@@ -8,14 +8,11 @@ from matplotlib.figure import Figure
 
 from analysis import harness
 from analysis.benchmarks.regression import HARM
+from analysis.presentation import plus_minus
 
 DEFAULTS = ("gate 0.75", "holdout 0.2")
 FAR = 1.2
 CELL = ["noise", "labels", "distance", "rule"]
-
-
-def with_error(values: pd.Series, digits: int = 3) -> str:
-    return f"{values.mean():.{digits}f} ± {values.sem():.{digits}f}"
 
 
 def risk_ratio(fits: pd.DataFrame) -> pd.Series:
@@ -40,12 +37,12 @@ def by_rule(fits: pd.DataFrame) -> pd.DataFrame:
             {
                 "labels": labels,
                 "rule": rule,
-                "false openings": with_error(runs.opens.mean()),
+                "false openings": plus_minus(runs.opens.mean()),
                 "risk of one": null.risk[null.opens].mean(),
-                "n × risk, f0 right": with_error(labels * runs.risk.mean(), 2),
-                "harm, f0 right": with_error(runs.harm.mean()),
-                "harm, f0 off": with_error(off.groupby("seed").harm.mean()),
-                "risk, f0 far off": with_error(far.risk.mean()),
+                "n × risk, f0 right": plus_minus(labels * runs.risk.mean(), 2),
+                "harm, f0 right": plus_minus(runs.harm.mean()),
+                "harm, f0 off": plus_minus(off.groupby("seed").harm.mean()),
+                "risk, f0 far off": plus_minus(far.risk.mean()),
             }
         )
     return pd.DataFrame(rows)

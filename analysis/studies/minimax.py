@@ -1,6 +1,6 @@
 """Worst-case risk of trueup and its peers against the minimax rates and Pinsker's constant."""
 
-from typing import Any
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -8,6 +8,7 @@ import pandas as pd
 import trueup
 from analysis import harness
 from analysis.baselines.regression import SCALES, holdout, kernel_ridge
+from analysis.harness import Records
 from analysis.studies import minimax_report
 from analysis.studies.minimax_classes import NOISE, Holder, Sobolev, black_box, bumps
 
@@ -55,7 +56,7 @@ def risks(X: np.ndarray, truths: np.ndarray, rng: np.random.Generator) -> dict[s
 
 def on_bumps(
     part: str, holder: Holder, labels: int, members: tuple[tuple[float, int], ...], seed: int
-) -> list[dict[str, Any]]:
+) -> Records:
     rng = np.random.default_rng([seed, labels, holder.beta, holder.d])
     X = rng.random((labels + TESTS, holder.d))
     norms = [size * holder.critical_norm(labels) for size, _ in members]
@@ -71,7 +72,7 @@ def on_bumps(
     ]
 
 
-def on_ellipsoid(sobolev: Sobolev, labels: int, seed: int) -> list[dict[str, Any]]:
+def on_ellipsoid(sobolev: Sobolev, labels: int, seed: int) -> Records:
     rng = np.random.default_rng([seed, labels, sobolev.beta])
     X = rng.random((labels + TESTS, 1))
     found = risks(X, sobolev.hardest(X[:, 0], labels, rng)[:, None], rng)
@@ -87,14 +88,12 @@ def main() -> None:
         classes, ellipsoids, runs = CLASSES[:1], ELLIPSOIDS[:1], {25: 2, 50: 2, 100: 2}
         tallest, small, small_runs = TALLEST[1::3], (SMALL[0], *SMALL[4::3]), 2
 
-    def seeds(count: int) -> range:
-        return range(options.first_seed, options.first_seed + count)
-
+    seeds = partial(harness.seeds, options)
     grid = [("grid", h, n, tallest, s) for h in classes for n in runs for s in seeds(runs[n])]
     below = [("below", h, SMALL_LABELS, small, s) for h in classes for s in seeds(small_runs)]
     edge = [(e, n, s) for e in ellipsoids for n in list(runs)[::3] for s in seeds(runs[n] + 1)]
-    fits = [harness.run_grid(on_bumps, cases, options.jobs) for cases in (grid, below)]
-    fits.append(harness.run_grid(on_ellipsoid, edge, options.jobs))
+    fits = [harness.run_grid(on_bumps, cases, options) for cases in (grid, below)]
+    fits.append(harness.run_grid(on_ellipsoid, edge, options))
     minimax_report.write(options.out, pd.concat(fits), ellipsoids)
 
 

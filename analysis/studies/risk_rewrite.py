@@ -11,10 +11,9 @@ from matplotlib.axes import Axes
 from scipy.special import logit, ndtri
 
 import trueup
-from analysis import harness
+from analysis import harness, presentation
 from analysis.baselines.rewrite import Design, rewritten_risk
-from analysis.studies import foundation_models_common as common
-from analysis.studies.foundation_models_common import Records
+from analysis.harness import Records
 
 EACH, DRAWS, LOSSES = 30, 500, ("zero-one", "cross-entropy")
 SHARES, POOLS = (0.5, 0.3, 0.1), (100, 1000, 10_000)
@@ -118,13 +117,13 @@ def draw(results: pd.DataFrame, out: Path) -> None:
                 axes.errorbar(line[x], line[y], line[f"{y} error"], marker=".", label=method)
 
     known = results[results.study == "known"]
-    with common.panels(out / "risk_rewrite.png", len(LOSSES), known.share.nunique()) as grid:
+    with presentation.panels(out / "risk_rewrite.png", len(LOSSES), known.share.nunique()) as grid:
         cells = known.groupby(["loss", "share"], sort=False)
         for axes, ((loss, share), part) in zip(grid.flat, cells, strict=True):
             lines(axes, part, "pool", "ratio")
             axes.set(title=f"{loss}, share {share}", xlabel="pool rows", xscale="log")
             axes.set(ylabel="variance ratio")
-    with common.panels(out / "risk_rewrite_priors.png", len(LOSSES), 2) as grid:
+    with presentation.panels(out / "risk_rewrite_priors.png", len(LOSSES), 2) as grid:
         for (left, right), loss in zip(grid, LOSSES, strict=True):
             part = results[(results.loss == loss) & ~results.method.isin([FREE, ENDLESS])]
             lines(left, part[part.study == "wrong"], "stated", "1000 × MSE")
@@ -168,7 +167,7 @@ trueup's is a simulated mean squared error.
 - Coefficients meant for an endless pool reach a ratio of {exact[ENDLESS].max():.3f} at worst.
 - Fitting the coefficients costs trueup {cost.mean():.3f} on average against the general oracle,
   and {cost.max():.3f} at most. Settings (loss, share, pool) where it is worse than supervised by
-  two standard errors: {common.listed(", ".join(map(str, cell)) for cell in losing)}.
+  two standard errors: {presentation.listed(", ".join(map(str, cell)) for cell in losing)}.
 - Its 90% intervals cover {ours.coverage.min():.0%} to {ours.coverage.max():.0%}, and least at
   {", ".join(map(str, ours.coverage.idxmin()))}.
 
@@ -240,7 +239,7 @@ def main() -> None:
         settings += [Setting("uncertain", loss, SHARE, POOL, SHARE, s) for s in strengths]
     draws = 10 if options.quick else DRAWS
     cases = [(setting, draws, options.first_seed) for setting in settings]
-    results = harness.run_grid(simulate, cases, options.jobs)
+    results = harness.run_grid(simulate, cases, options)
     draw(results, options.out)
     harness.write_report(options.out, "risk_rewrite", report(results, draws), results)
 

@@ -1,6 +1,5 @@
 """Training on the rewritten risk against supervised learning, pseudo-labelling and VAT."""
 
-import itertools
 from pathlib import Path
 
 import numpy as np
@@ -9,10 +8,9 @@ from scipy.stats import pearsonr, spearmanr
 from sklearn.decomposition import PCA
 
 import trueup
-from analysis import harness
+from analysis import harness, presentation
 from analysis.baselines import semi_supervised as peers
-from analysis.studies import foundation_models_common as common
-from analysis.studies.foundation_models_common import Pool, Records
+from analysis.harness import Pool, Records
 
 POOLS, SEEDS, EACH, POOL, WIDTH = ("sms_spam", "ag_news", "tweet_emotion"), 30, 15, 1000, 64
 # The largest class's share over the smallest's.
@@ -58,7 +56,7 @@ def train(name: str, pool: Pool, imbalance: str, seed: int) -> Records:
     # trueup would rescale each of fewer columns, and so see other features than the peers.
     X = PCA(WIDTH, random_state=0).fit(X[seen]).transform(X)
     X /= np.sqrt(np.mean(X[seen] ** 2) * X.shape[1])
-    known = common.masked(y, labelled)[seen]
+    known = harness.masked(y, labelled)[seen]
 
     found = {
         method: trueup.RewriteClassifier(shares, **settings)
@@ -94,16 +92,16 @@ def with_changes(runs: pd.DataFrame) -> pd.DataFrame:
 
 def draw(runs: pd.DataFrame, out: Path) -> None:
     shown = runs[runs.method.isin(["trueup", FULL, *PEERS])]
-    with common.panels(out / "risk_rewrite_training.png", 2, runs.data.nunique()) as grid:
+    with presentation.panels(out / "risk_rewrite_training.png", 2, runs.data.nunique()) as grid:
         for column, (name, part) in zip(grid.T, shown.groupby("data", sort=False), strict=True):
             for axes, metric in zip(column, METRICS, strict=True):
                 by_ratio = part.assign(imbalance=part.imbalance.map(IMBALANCES))
-                common.error_bars(axes, by_ratio, "imbalance", f"{metric} change")
+                presentation.error_bars(axes, by_ratio, "imbalance", f"{metric} change")
                 axes.axhline(0, color="grey", linewidth=0.8)
                 axes.set(title=name, xscale="log", xlabel="", ylabel=f"{metric}, % change")
                 axes.set_xticks(list(IMBALANCES.values()), list(IMBALANCES))
                 axes.minorticks_off()
-    with common.panels(out / "risk_rewrite_training_gain.png", 1, 2) as grid:
+    with presentation.panels(out / "risk_rewrite_training_gain.png", 1, 2) as grid:
         for axes, method in zip(grid.flat, ("trueup", FULL), strict=True):
             for name, part in runs[runs.method == method].groupby("data", sort=False):
                 axes.scatter(part[REDUCTION], -part["log loss change"], s=7, label=name)
@@ -114,16 +112,16 @@ def overall(runs: pd.DataFrame, metric: str) -> str:
     """Changes averaged over the data sets, and the cells that each method clearly wins or loses."""
     change, others = f"{metric} change", runs[runs.method != "supervised"]
     by_seed = others.groupby(["method", "imbalance", "seed"], sort=False)[change].mean()
-    table = by_seed.groupby(["method", "imbalance"], sort=False).agg(common.plus_minus, 1)
+    table = by_seed.groupby(["method", "imbalance"], sort=False).agg(presentation.plus_minus, 1)
     table = table.unstack().reindex(others.method.unique())
-    signs = common.clear_signs(others.groupby(["method", *CELL])[change])
+    signs = presentation.clear_signs(others.groupby(["method", *CELL])[change])
     table["cells better"] = (signs < 0).groupby("method").sum()
     table["cells worse"] = (signs > 0).groupby("method").sum()
     scored = runs.pivot_table(metric, [*CELL, "seed"], "method")
     lines = [harness.markdown_table(table.reset_index()), ""]
     for rival in ("supervised", *PEERS):
-        signs = common.clear_signs((scored.trueup - scored[rival]).groupby(CELL))
-        behind = common.listed(f"{name}, {kind}" for name, kind in signs.index[signs > 0])
+        signs = presentation.clear_signs((scored.trueup - scored[rival]).groupby(CELL))
+        behind = presentation.listed(f"{name}, {kind}" for name, kind in signs.index[signs > 0])
         lines.append(
             f"- Against {rival}, trueup is ahead in {(signs < 0).sum()} of {len(signs)} cells and "
             f"behind in {(signs > 0).sum()}" + f" ({behind})" * bool((signs > 0).any()) + "."
@@ -192,19 +190,17 @@ so the test within cells is the sounder one.
 
 ## Log loss in each cell
 
-{common.mean_table(main_methods, "log loss", CELL, "method")}
+{presentation.mean_table(main_methods, "log loss", CELL, "method")}
 """
 
 
 def main() -> None:
     options = harness.parser(__doc__).parse_args()
-    pools = {"simulated": common.simulated_pool(5000, 2, WIDTH)}
+    pools = {"simulated": harness.simulated_pool(5000, 2, WIDTH)}
     if not options.quick:
-        pools |= common.load_pools(options, POOLS)
-    seeds = range(options.first_seed, options.first_seed + (2 if options.quick else SEEDS))
-    grid = itertools.product(pools.items(), IMBALANCES, seeds)
-    cases = [(*pool, imbalance, seed) for pool, imbalance, seed in grid]
-    runs = with_changes(harness.run_grid(train, cases, options.jobs))
+        pools |= harness.named_pools(options, POOLS)
+    cases = harness.grid(pools, IMBALANCES, harness.seeds(options, 2 if options.quick else SEEDS))
+    runs = with_changes(harness.run_grid(train, cases, options))
     draw(runs, options.out)
     harness.write_report(options.out, "risk_rewrite_training", report(runs), runs)
 

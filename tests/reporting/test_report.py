@@ -1,9 +1,7 @@
 """The demo's reports, in a real browser, and summary.json against its documented schema."""
 
 import json
-import os
 import re
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -14,6 +12,7 @@ import pandas as pd
 import pytest
 
 import trueup
+from analysis import browser
 
 NAME = "<script>document.title='attacked'</script> $a$"
 PROBE = """<script>onload = () => {
@@ -71,19 +70,14 @@ def test_users_plot_settings_do_not_reach_the_report(result, tmp_path):
         assert matplotlib.rcParams["lines.linewidth"] == 9
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on the PATH")
+@pytest.mark.skipif(not browser.CHROMIUM, reason="needs chromium on the PATH")
 def test_report_fits_a_phone_and_runs_no_text_as_code(result, tmp_path):
     trueup.report(result, tmp_path / "report.html")
     (tmp_path / "probe.html").write_text(PROBE)
-    off = "gpu quic background-networking component-update sync"
-    flags = ["--headless", "--no-first-run", "--allow-file-access-from-files", "--dump-dom"]
-    flags += [f"--disable-{name}" for name in off.split()]
-    flags += ["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)
-    profile, address = f"--user-data-dir={tmp_path / 'profile'}", (tmp_path / "probe.html").as_uri()
-    shown = subprocess.run(
-        ["chromium", *flags, profile, address], capture_output=True, text=True, timeout=120
+    shown = browser.open_page(
+        tmp_path / "probe.html", "--allow-file-access-from-files", "--dump-dom"
     )
-    found = json.loads(re.search(r"<body>(.*)</body>", shown.stdout)[1])
+    found = json.loads(re.search(r"<body>(.*)</body>", shown)[1])
     assert found["title"].startswith("trueup report: &lt;script&gt;")
     assert found["overflow"] == 0
     assert len(found["figures"]) >= 2 and all(found["figures"])

@@ -1,7 +1,6 @@
-"""Pools of a foundation model's outputs, and the tables and figures of the studies on them."""
+"""Tables and figures of repeated runs, with their Monte Carlo errors."""
 
-import argparse
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -10,36 +9,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from scipy.special import softmax
 
 from analysis import harness
-
-type Pool = dict[str, np.ndarray]
-type Records = Iterator[dict[str, Any]]
-
-
-def simulated_pool(rows: int, classes: int = 3, width: int = 16) -> Pool:
-    """Gaussian classes on the unit sphere, and a zero-shot f0 whose class centres are off."""
-    rng = np.random.default_rng(0)
-    centres, y = 2.2 * np.eye(classes, width), rng.integers(classes, size=rows)
-    points = centres[y] + rng.normal(size=(rows, width))
-    f0 = softmax(points @ (centres + 0.5 * rng.normal(size=centres.shape)).T, axis=1)
-    embedding = points / np.linalg.norm(points, axis=1, keepdims=True)
-    return {"embedding": embedding, "f0": f0, "y": y, "classes": np.arange(classes)}
-
-
-def load_pools(options: argparse.Namespace, names: Sequence[str]) -> dict[str, Pool]:
-    if options.quick:
-        return {"simulated": simulated_pool(250)}
-    if options.data is None:
-        raise SystemExit("Give --data DIR, or --quick for a small run on simulated data.")
-    pools = harness.classification_pools(options.data)
-    return {name: pools[name] for name in names}
-
-
-def masked(y: np.ndarray, labelled: np.ndarray) -> np.ndarray:
-    """The labels of the ``labelled`` positions, and NaN for the pool."""
-    return np.where(np.isin(np.arange(len(y)), labelled), y, np.nan)
 
 
 def plus_minus(values: pd.Series, digits: int = 3) -> str:
