@@ -13,9 +13,9 @@ from trueup.arrays import row_chunks
 from trueup.errors import InputError
 from trueup.inputs import tables
 from trueup.inputs.problem import find_columns
+from trueup.progress import progress_bar
 from trueup.reporting.files import check_format, write_table
 from trueup.workflow.outputs import protect
-from trueup.workflow.progress import progress_bar
 
 PREFIX = "trueup_"
 _CELLS_PER_CHUNK = 8_000_000

@@ -14,6 +14,7 @@ from trueup.errors import InputError
 from trueup.inputs.problem import REGRESSION, Names, Problem, read_problem, target_column
 from trueup.inputs.rows import check_share, find_column, row_flags
 from trueup.inputs.tables import read_embeddings, read_table
+from trueup.progress import progress_bar
 from trueup.reporting.answers import answers
 from trueup.reporting.checks import checks
 from trueup.reporting.files import write_table
@@ -28,7 +29,6 @@ from trueup.sheet import LABEL, read_sheets
 from trueup.storage import PathLike, replacing
 from trueup.workflow.outputs import protect
 from trueup.workflow.prediction import prediction_columns, refuse_own_columns
-from trueup.workflow.progress import progress_bar
 
 OUTPUTS = ("predictions.csv", "summary.json", "model", "report.html")
 _MOST_CLASSES_ESTIMATED = 12
