@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 
 from trueup import InputError, lipschitz_bounds
-from trueup.selective import bounds, kernels
+from trueup.selective import kernels, stages
 
 
 def oracle(pool, anchors, labels, margins, lipschitz, classes):
@@ -113,12 +113,12 @@ def test_bounds_work_under_jit_and_vmap(lipschitz, metric):
 
 def test_nearby_sizes_share_a_compilation_and_leave_jax_as_it_was():
     rng = np.random.default_rng(0)
-    before = bounds._product_kernel._cache_size()
+    before = stages._product_kernel._cache_size()
     for size in range(20, 60, 3):
         lipschitz_bounds(
             rng.normal(size=(size, 7)), rng.normal(size=(size, 7)), np.arange(size) % 2
         )
-    assert bounds._product_kernel._cache_size() - before <= 3
+    assert stages._product_kernel._cache_size() - before <= 3
     assert not jax.config.jax_enable_x64
 
 

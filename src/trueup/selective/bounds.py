@@ -1,46 +1,37 @@
 """Margin bounds for a whole pool: in chunks, and again more precisely where digits were lost."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import partial
+from contextlib import contextmanager
+from functools import cache, partial
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from scipy.spatial.distance import cdist
 
 from trueup.arrays import Bools, Floats, Ints, row_chunks
 from trueup.errors import InputError
 from trueup.selective import kernels
-from trueup.selective.geometry import Metric, as_points, check_metric, check_points, placed
-from trueup.selective.version_space import VersionSpace, rounding, version_space
+from trueup.selective.geometry import Metric, as_points, check_metric, check_points
+from trueup.selective.screening import screened
+from trueup.selective.stages import (
+    ByDifferences,
+    ByProduct,
+    Cones,
+    RowBounds,
+    Stage,
+    is_single,
+    padded_size,
+)
+from trueup.selective.version_space import VersionSpace, version_space
+from trueup.threads import workers
 
 # Distances per chunk: 8 MB of float32 stays in the cache between the product and the maximum.
 _CHUNK_CELLS = 2**21
+# Rows go through all the stages this many at a time, so that memory does not grow with the pool.
+_SECTION_ROWS = 2**18
 # A row is done again if one of its distances may be too long by this share.
 _TOLERANCE: dict[type, float] = {np.float32: 2e-3, np.float64: 1e-9}
-
-
-@dataclass(frozen=True)
-class RowBounds:
-    """Outward-rounded bounds for some rows of the pool.
-
-    Attributes
-    ----------
-    lower, upper : (rows, classes)
-    error : (rows,)
-        The most by which a distance from the row is too long. If it is not finite, the bounds
-        are meaningless.
-    """
-
-    lower: Floats
-    upper: Floats
-    error: Floats
-
-
-type _Stage = Callable[[Iterator[Floats], VersionSpace, int], Iterator[RowBounds]]
 
 
 def lipschitz_bounds(
@@ -78,7 +69,7 @@ def bounds_of_rows(
 ) -> tuple[Floats, Floats]:
     """`lipschitz_bounds` for any part of a pool."""
     points = as_pool(points, space)
-    precision = np.float32 if points.itemsize <= 4 else np.float64
+    precision = np.float32 if is_single(points) else np.float64
     lower, upper = np.empty((2, len(points), len(space.classes)))
 
     def settle(rows: Ints, found: RowBounds) -> Bools:
@@ -90,7 +81,7 @@ def bounds_of_rows(
 
 
 def as_pool(pool: Any, space: VersionSpace) -> Floats:
-    points = as_points(pool, "pool")
+    points = as_points(pool, "pool", keep_integers=True)
     if points.shape[1] != space.anchors.shape[1]:
         raise InputError(
             f"The pool has {points.shape[1]} features, but the anchors have "
@@ -111,129 +102,54 @@ def refine(
     """Offer each row's bounds to ``settle``, ever more precisely, until it returns true for it.
 
     The stages are a float32 matrix product, a float64 one, and float64 differences, which give
-    a row the same bits in any chunk.
+    a row the same bits in any chunk. Each is set up only if some row gets that far.
     """
     size = _chunk_rows(chunk_size, len(space.anchors))
-    by_product = partial(_by_product, tolerance=_TOLERANCE[precision])
-    stages: list[_Stage] = [partial(by_product, dtype=np.float64), _by_differences]
+    cones = cache(partial(Cones.of, space, tolerance=_TOLERANCE[precision]))
+    stages: list[Callable[[], Stage]] = [
+        lambda: ByProduct(space, cones(np.float64)),
+        lambda: ByDifferences(space, cones(np.float64)),
+    ]
     if precision == np.float32 and _fits_float32(space):
-        stages.insert(0, partial(by_product, dtype=np.float32))
-    pending = np.arange(len(pool))
+        shape = min(size, padded_size(len(pool)))
+        stages.insert(0, cache(lambda: screened(ByProduct(space, cones(np.float32)), pool, shape)))
+
+    with _arithmetic(), workers() as threads:
+        for section in row_chunks(len(pool), size * max(1, _SECTION_ROWS // size)):
+            pending = np.arange(section.start, section.stop)
+            for stage in stages:
+                parts = [pending[part] for part in row_chunks(len(pending), size)]
+                work = partial(_offer, stage(), pool, min(size, padded_size(len(pending))))
+                pending = np.concatenate(
+                    [
+                        rows[~(settle(rows, found) & np.isfinite(found.error))]
+                        for rows, found in zip(parts, threads.map(work, parts), strict=True)
+                    ]
+                )
+                if len(pending) == 0:
+                    break
+
+
+def _offer(stage: Stage, pool: Floats, shape: int, rows: Ints) -> RowBounds:
+    is_run = rows[-1] - rows[0] < len(rows)
+    chunk = pool[rows[0] : rows[-1] + 1] if is_run else pool[rows]
+    if isinstance(stage, ByDifferences):  # a row with a gap or an infinity gets this far
+        check_points(chunk, "pool", stage.space.metric, positions=rows)
+    with _arithmetic():
+        return stage(chunk, shape)
+
+
+@contextmanager
+def _arithmetic() -> Iterator[None]:
+    """Float64 in JAX, and no warnings about rows that a later stage redoes; for this thread."""
     with jax.enable_x64(True), np.errstate(invalid="ignore", over="ignore"):
-        for stage in stages:
-            if len(pending) == 0:
-                break
-            if stage is _by_differences:  # a row with a gap or an infinity gets this far
-                check_points(pool[pending], "pool", space.metric, positions=pending)
-            settled = np.zeros(len(pending), dtype=bool)
-            parts = list(row_chunks(len(pending), size))
-            is_whole = len(pending) == len(pool)
-            chunks = (pool[part if is_whole else pending[part]] for part in parts)
-            for part, found in zip(parts, stage(chunks, space, size), strict=True):
-                settled[part] = settle(pending[part], found) & np.isfinite(found.error)
-            pending = pending[~settled]
-
-
-def padded(values: np.ndarray, rows: int) -> np.ndarray:
-    """``values`` with its last row repeated, so that JAX compiles for few shapes."""
-    extra = rows - len(values)
-    return np.concatenate([values, np.repeat(values[-1:], extra, axis=0)]) if extra else values
-
-
-def padded_size(rows: int, at_most: int) -> int:
-    return min(at_most, max(256, 1 << (rows - 1).bit_length()))
-
-
-def _by_product(
-    chunks: Iterator[Floats], space: VersionSpace, size: int, dtype: type, tolerance: float
-) -> Iterator[RowBounds]:
-    centre: Floats = np.median(space.anchors[:: 1 + len(space.anchors) // 32], axis=0).astype(dtype)
-    anchors = padded((space.anchors - centre).astype(dtype), _anchor_rows(space))
-    constants = jax.device_put((centre, anchors, dtype(tolerance), *_assumptions(space, dtype)))
-    shape, started = 0, []
-    for chunk in chunks:
-        if space.metric == "cosine" or chunk.itemsize > 4:
-            chunk = placed(chunk, space.metric)
-        else:
-            chunk = np.asarray(chunk, np.float32)
-        shape = shape or padded_size(len(chunk), size)
-        results = _product_kernel(padded(chunk, shape), *constants, classes=len(space.classes))
-        # JAX works on the newest chunks while the caller reads the oldest.
-        started.append((len(chunk), results))
-        if len(started) > 4:
-            yield _fetched(*started.pop(0))
-    yield from (_fetched(*item) for item in started)
-
-
-@partial(jax.jit, static_argnames="classes")
-def _product_kernel(
-    chunk: Array,
-    centre: Array,
-    anchors: Array,
-    tolerance: Array,
-    blocks: Array,
-    labels: Array,
-    margins: Array,
-    lipschitz: Array,
-    classes: int,
-) -> tuple[Array, Array, Array]:
-    squares, excess = kernels.squared_ceilings(
-        (chunk - centre).astype(anchors.dtype), anchors, blocks
-    )
-    # A distance too short to trust makes its row's bound infinite. That flags the row without
-    # a second pass over the distances.
-    shortest = excess / tolerance
-    distances = [jnp.where(layer < shortest, -jnp.inf, jnp.sqrt(layer)) for layer in squares]
-    lower, upper = kernels.bounds_from_distances(
-        distances, blocks, labels, margins, lipschitz, classes
-    )
-    trusted = (lower < jnp.inf).all(axis=1)
-    return lower, upper, jnp.where(trusted, excess / jnp.sqrt(shortest), jnp.inf)
-
-
-def _by_differences(
-    chunks: Iterator[Floats], space: VersionSpace, size: int
-) -> Iterator[RowBounds]:
-    blocks, *assumptions = _assumptions(space, np.float64)
-    for chunk in chunks:
-        distances = cdist(placed(chunk, space.metric), space.anchors)
-        distances *= 1 + rounding(space.anchors)
-        layers = list(padded(distances, padded_size(len(chunk), size)).T[blocks])
-        lower, upper = _distance_kernel(layers, blocks, *assumptions, classes=len(space.classes))
-        yield _fetched(len(chunk), (lower, upper, np.zeros(len(chunk))))
-
-
-_distance_kernel = jax.jit(kernels.bounds_from_distances, static_argnames="classes")
-
-
-def _fetched(rows: int, results: tuple[Any, ...]) -> RowBounds:
-    return RowBounds(*(np.asarray(result)[:rows] for result in results))
-
-
-def _anchor_rows(space: VersionSpace) -> int:
-    return -(-len(space.anchors) // 16) * 16
-
-
-def _assumptions(space: VersionSpace, dtype: type) -> tuple[np.ndarray, ...]:
-    """Blocks, labels, margins and constants, in shapes that the labels do not affect."""
-    rows, classes = _anchor_rows(space), len(space.classes)
-    # Blocks save a pass over the distances, but take longer to compile.
-    depth = 8 if rows >= max(256, 8 * classes) else 1
-    members = (np.flatnonzero(space.codes == code) for code in np.unique(space.codes))
-    blocks = np.concatenate([padded(own, -(-len(own) // depth) * depth) for own in members])
-    blocks = padded(blocks.reshape(-1, depth), rows // depth + classes * (depth > 1))
-    return (
-        blocks.T.astype(np.int32, order="C"),
-        padded(space.codes, rows).astype(np.int32),
-        padded(space.margins, rows).astype(dtype),
-        space.lipschitz.astype(dtype),
-    )
+        yield
 
 
 def _fits_float32(space: VersionSpace) -> bool:
-    """Whether margins and constants are far from float32's underflow and overflow."""
+    """Whether margins, constants and anchors are far from float32's underflow and overflow."""
     sizes = np.append(space.margins[space.margins > 0], space.lipschitz)
-    return bool(sizes.min() > 1e-12 and sizes.max() < 1e12)
+    return bool(sizes.min() > 1e-12 and max(sizes.max(), np.ptp(space.anchors)) < 1e12)
 
 
 def _chunk_rows(chunk_size: int | None, anchors: int) -> int:

@@ -13,10 +13,14 @@ from scipy.spatial.distance import cdist
 from trueup.arrays import Bools, Floats, Ints, row_chunks
 from trueup.errors import InputError
 from trueup.results import Result
-from trueup.selective.bounds import RowBounds, as_pool, padded, padded_size, refine
+from trueup.selective.bounds import as_pool, refine
 from trueup.selective.geometry import Metric, check_points, placed, squared_distances
 from trueup.selective.kernels import forced_labels
+from trueup.selective.stages import RowBounds, padded, padded_size
 from trueup.selective.version_space import VersionSpace, rounding, version_space
+
+# Forcing anchors are sought class by class, in so many rows that they stay in memory meanwhile.
+_SEARCH_ROWS = 2**16
 
 
 @dataclass(frozen=True, repr=False)
@@ -138,7 +142,7 @@ def certify_rows(
     steepest, highest = space.lipschitz.max(), max(space.margins.max(), 0.0)
 
     def settle(rows: Ints, found: RowBounds) -> Bools:
-        size = padded_size(len(rows), 2**30)
+        size = padded_size(len(rows))
         inputs = (padded(part, size) for part in (found.lower, found.upper, found.error))
         verdicts = _verdicts(*inputs, steepest, highest, float(slack), float(min_margin))
         codes[rows], feasible[rows], sure = (np.asarray(part)[: len(rows)] for part in verdicts)
@@ -148,7 +152,9 @@ def certify_rows(
         refine(points, space, settle, np.float32, chunk_size)
     else:
         check_points(points, "pool", space.metric)
-    forced = codes >= 0
+    forced, anchor = codes >= 0, np.empty_like(codes)
+    for rows in row_chunks(len(points), _SEARCH_ROWS):
+        anchor[rows] = _forcing_anchors(points[rows], codes[rows], space)
     numbered = space.classes.dtype.kind in "iu" and np.array_equal(
         space.classes, range(len(space.classes))
     )
@@ -156,7 +162,7 @@ def certify_rows(
         forced=forced,
         labels=codes if numbered else np.append(space.classes.astype(object), [None])[codes],
         feasible=feasible,
-        anchor=_forcing_anchors(points, codes, space),
+        anchor=anchor,
         classes=space.classes,
         margins=space.margins,
         lipschitz=space.lipschitz,
@@ -186,7 +192,7 @@ def _verdicts(
 def _forcing_anchors(pool: Floats, codes: Ints, space: VersionSpace) -> Ints:
     """For each forced row, the anchor of its class with the largest m_i - L |u - z_i|."""
     found = np.full(len(pool), -1)
-    for code in np.unique(space.codes):
+    for code in np.intersect1d(codes, space.codes):
         rows, own = np.flatnonzero(codes == code), np.flatnonzero(space.codes == code)
         anchors, margins, slope = space.anchors[own], space.margins[own], space.slopes[own[0]]
         centre = anchors.mean(axis=0)

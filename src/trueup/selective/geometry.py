@@ -13,11 +13,14 @@ type Metric = Literal["euclidean", "cosine"]
 _LARGEST = 1e150
 
 
-def as_points(values: Any, name: str) -> Floats:
-    """A (rows, features) array of floats. A flat array is one feature; floats are not copied."""
+def as_points(values: Any, name: str, *, keep_integers: bool = False) -> Floats:
+    """A (rows, features) array of floats. A flat array is one feature; floats are not copied.
+
+    Nor are integers with ``keep_integers``, for a caller that converts them a chunk at a time.
+    """
     try:
         points = np.asarray(values)
-        if points.dtype.kind != "f":
+        if points.dtype.kind not in ("fiu" if keep_integers else "f"):
             points = points.astype(np.float64, casting="unsafe" if points.dtype == "O" else "safe")
     except (TypeError, ValueError) as error:
         raise InputError(
@@ -33,17 +36,17 @@ def as_points(values: Any, name: str) -> Floats:
 def check_points(points: Floats, name: str, metric: Metric, positions: Ints | None = None) -> None:
     """Refuse rows that have no place in the geometry. ``positions`` numbers them for the user."""
     check_metric(metric)
-    positions = np.arange(len(points)) if positions is None else positions
-    for rows in row_chunks(len(points), 8192):
-        size = np.abs(points[rows]).max(axis=1).astype(np.float64)
+    numbers = range(len(points)) if positions is None else positions
+    for rows in row_chunks(len(points), 1 + 2**16 // points.shape[1]):
+        size = np.abs(points[rows].astype(np.float64)).max(axis=1)
         if not (size < _LARGEST).all():
             raise InputError(
-                f"Row {positions[rows][np.argmin(size < _LARGEST)]} of {name} holds a missing, "
+                f"Row {numbers[rows][np.argmin(size < _LARGEST)]} of {name} holds a missing, "
                 "infinite or enormous value. Fill it in or leave the row out."
             )
         if metric == "cosine" and size.min() < 1 / _LARGEST:
             raise InputError(
-                f"Row {positions[rows][size.argmin()]} of {name} is zero, so it has no direction. "
+                f"Row {numbers[rows][size.argmin()]} of {name} is zero, so it has no direction. "
                 "Leave it out or use metric='euclidean'."
             )
 

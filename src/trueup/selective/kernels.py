@@ -29,6 +29,17 @@ def squared_ceilings(pool: Array, anchors: Array, blocks: Array) -> tuple[list[A
     excess : (rows,)
         The most by which a row's ceilings exceed its true squared distances.
     """
+    by_anchor, by_row, excess = square_terms(pool, anchors)
+    products = jnp.matmul(anchors, -2 * pool.T, precision="highest")
+    ceilings = [
+        products.at[layer].get(mode="promise_in_bounds") + by_anchor[layer, None] + by_row
+        for layer in blocks
+    ]
+    return ceilings, excess
+
+
+def square_terms(pool: Array, anchors: Array) -> tuple[Array, Array, Array]:
+    """What each anchor and each row adds to ``-2 u·z`` in a ceiling, and each row's excess."""
     precision = jnp.finfo(pool.dtype)
     # |u|² + |z|² - 2 u·z is off by at most this share of |u|² + |z|², in any order of summation.
     # The 16 covers the casts, the centring and the square root.
@@ -36,13 +47,17 @@ def squared_ceilings(pool: Array, anchors: Array, blocks: Array) -> tuple[list[A
     underflow = float(precision.tiny) / float(precision.eps) * pool.shape[1]
     pool_squares = jnp.sum(pool * pool, axis=1)
     anchor_squares = jnp.sum(anchors * anchors, axis=1)
-    products = jnp.matmul(anchors, -2 * pool.T, precision="highest")
-    by_anchor, by_row = (1 + share) * anchor_squares + underflow, (1 + share) * pool_squares
-    ceilings = [
-        products.at[layer].get(mode="promise_in_bounds") + by_anchor[layer, None] + by_row
-        for layer in blocks
-    ]
-    return ceilings, 2 * (share * (pool_squares + anchor_squares.max()) + underflow)
+    excess = 2 * (share * (pool_squares + anchor_squares.max()) + underflow)
+    return (1 + share) * anchor_squares + underflow, (1 + share) * pool_squares, excess
+
+
+def rounded_cones(margins: Array, lipschitz: Array, upwards: bool = False) -> tuple[Array, Array]:
+    """Heights and slopes that keep a rounded ``height - slope · distance`` below the true one.
+
+    With ``upwards``, they keep it above.
+    """
+    rounding = (-4 if upwards else 4) * float(jnp.finfo(margins.dtype).eps)
+    return margins * (1 - rounding * jnp.sign(margins)), lipschitz * (1 + rounding)
 
 
 def bounds_from_distances(
@@ -63,9 +78,8 @@ def bounds_from_distances(
     labels, margins : (anchors,)
     lipschitz : () or (classes,)
     """
-    rounding = 4 * float(jnp.finfo(margins.dtype).eps)
-    heights = (margins - rounding * jnp.abs(margins))[blocks, None]
-    slopes = lipschitz * (1 + rounding)
+    heights, slopes = rounded_cones(margins, lipschitz)
+    heights = heights[blocks, None]
 
     def reach(slope: Array) -> Array:
         """max of m_i - slope · |u - z_i| over the anchors of each class: (classes, rows)."""

@@ -1,0 +1,172 @@
+"""Margin bounds from only those anchors that a product of 8-bit integers cannot rule out.
+
+That product is four times as fast as float32's on CPUs made for it. Its error is bounded, so the
+anchor that sets a bound is always kept; and bounds from any subset of anchors would be sound.
+"""
+
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from trueup.arrays import Floats, Ints
+from trueup.selective import kernels
+from trueup.selective.stages import ByProduct, Cones, RowBounds, Stage, bounds_from_layers
+
+# With fewer rows or features, screening saves less than it costs. More features compile slowly.
+_FEWEST_ROWS, _FEWEST_FEATURES, _MOST_FEATURES = 8192, 192, 4096
+# Redoing more than one pair of a row and an anchor in this many loses most of the gain.
+_SPARSITY = 32
+# A row's rounding to 8 bits, over its length. The bound holds for any value and is best near it.
+_TYPICAL_RESIDUAL = 1 / 128
+_LANES = 32
+
+
+class Coarse(NamedTuple):
+    """Points as (n, features) integer ``levels`` times (n,) ``steps``.
+
+    For two of them, twice the error in their product is at most the sum of their (n,) ``slack``.
+    """
+
+    levels: Array
+    steps: Array
+    slack: Array
+
+
+@dataclass(frozen=True)
+class ByScreening:
+    """The stage that gives the bounds of `ByProduct`, up to the order of summation."""
+
+    product: ByProduct
+    anchors: Coarse
+
+    def __call__(self, chunk: Floats, shape: int) -> RowBounds:
+        rows, pairs = self.screen(chunk, shape)
+        cones, room = self.product.cones, self.room(shape)
+        if len(pairs) > room:
+            return self.product(chunk, shape)
+        slots = np.zeros(room, dtype=np.uint32)
+        slots[: len(pairs)] = pairs
+        results = _pair_kernel(rows, slots, len(pairs), cones, len(self.product.space.classes))
+        return RowBounds.fetched(len(chunk), results)
+
+    def screen(self, chunk: Floats, shape: int) -> tuple[Array, Ints]:
+        """The centred rows, and the flat positions in (anchors, rows) of the pairs to redo."""
+        cones, classes = self.product.cones, len(self.product.space.classes)
+        rows, kept = _screen_kernel(self.product.rows(chunk, shape), self.anchors, cones, classes)
+        return rows, np.flatnonzero(np.asarray(kept))
+
+    def room(self, shape: int) -> int:
+        return shape * len(self.anchors.steps) // _SPARSITY
+
+
+def screened(product: ByProduct, pool: Floats, shape: int) -> Stage:
+    """A float32 ``product`` with a screen before it, if that pays on the pool's first chunk."""
+    space = product.space
+    anchors, features = space.anchors.shape
+    if not (
+        len(pool) >= _FEWEST_ROWS
+        and _FEWEST_FEATURES <= features <= _MOST_FEATURES
+        and anchors >= 2 * _SPARSITY * len(space.classes)  # each class keeps a pair or two
+        and anchors * shape < 2**30
+        and space.lipschitz.ndim == 0
+        and all(device.platform == "cpu" for device in product.cones.anchors.devices())
+        and _has_fast_integers()
+    ):
+        return product
+    stage = ByScreening(product, _coarse(product.cones.anchors))
+    return stage if len(stage.screen(pool[:shape], shape)[1]) <= stage.room(shape) else product
+
+
+@cache
+def _has_fast_integers() -> bool:
+    """Whether the CPU has AVX-512's instructions for 8-bit products (VNNI)."""
+    return "AVX512_ICL" in np.show_config("dicts")["SIMD Extensions"].get("found", ())
+
+
+@jax.jit
+def _coarse(points: Array) -> Coarse:
+    steps = jnp.abs(points).max(axis=1) / 127
+    levels = jnp.round(points / steps[:, None]).astype(jnp.int8)
+    residual = jnp.linalg.norm(points - levels * steps[:, None], axis=1)
+    length = jnp.linalg.norm(points, axis=1) + residual
+    # u·z - û·ẑ = δu·z + û·δz, and 2 |a·b| ≤ |a|²/t + t |b|². The 1% covers float32's roundings.
+    slack = residual**2 / _TYPICAL_RESIDUAL + _TYPICAL_RESIDUAL * length**2
+    return Coarse(levels, steps, 1.01 * slack)
+
+
+@partial(jax.jit, static_argnames="classes")
+def _screen_kernel(
+    chunk: Array, anchors: Coarse, cones: Cones, classes: int
+) -> tuple[Array, Array]:
+    """The centred rows, and (anchors, rows) flags for the anchors that may lead their class."""
+    centred = cones.centred(chunk)
+    rows = _coarse(centred)
+    by_anchor, by_row, excess = kernels.square_terms(centred, cones.anchors)
+    # Written with a transpose, the product misses XLA's 8-bit kernel and is ten times slower.
+    over_features = (((1,), (1,)), ((), ()))
+    products = lax.dot(
+        anchors.levels,
+        rows.levels,
+        dimension_numbers=over_features,
+        preferred_element_type=jnp.int32,
+    )
+
+    def squares(products: Array, steps: Array, by_anchor: Array, by_row: Array) -> Array:
+        return products * steps[:, None] * (-2 * rows.steps) + by_anchor[:, None] + by_row
+
+    ceilings = (
+        squares(
+            products.at[layer].get(mode="promise_in_bounds"),
+            anchors.steps[layer],
+            (by_anchor + anchors.slack)[layer],
+            by_row + rows.slack,
+        )
+        for layer in cones.blocks
+    )
+    reached = bounds_from_layers([jnp.sqrt(layer) for layer in ceilings], cones, classes)[0].T
+    floors = squares(
+        products, anchors.steps, by_anchor - anchors.slack, by_row - rows.slack - excess
+    )
+    heights, slope = kernels.rounded_cones(cones.margins, cones.lipschitz, upwards=True)
+    at_best = heights[:, None] - slope * jnp.sqrt(jnp.maximum(floors, 0))
+    # Negated, so that a pair whose arithmetic failed is kept.
+    return centred, ~(at_best <= reached.at[cones.labels].get(mode="promise_in_bounds"))
+
+
+@partial(jax.jit, static_argnames="classes")
+def _pair_kernel(
+    rows: Array, pairs: Array, count: Array, cones: Cones, classes: int
+) -> tuple[Array, Array, Array]:
+    """Bounds and their error from the first ``count`` pairs alone."""
+    anchor, row = jnp.divmod(pairs, len(rows))
+    by_anchor, by_row, excess = kernels.square_terms(rows, cones.anchors)
+    products = _paired_products(cones.anchors, rows, anchor, row, count)
+    distances = cones.distances(-2 * products + by_anchor[anchor] + by_row[row], excess[row])
+    heights, slope = kernels.rounded_cones(cones.margins, cones.lipschitz)
+    reach = jnp.where(jnp.arange(len(pairs)) < count, heights[anchor] - slope * distances, -jnp.inf)
+    cell = row * classes + cones.labels[anchor].astype(row.dtype)
+    lower = jax.ops.segment_max(reach, cell, len(rows) * classes).reshape(-1, classes)
+    return lower, -kernels.best_rival(lower), cones.error(lower, excess)
+
+
+def _paired_products(left: Array, right: Array, first: Array, second: Array, count: Array) -> Array:
+    """``left[first[k]] · right[second[k]]`` for each k below ``count``.
+
+    XLA makes one vectorised loop of this, three times as fast as gathering the rows.
+    """
+    left, right = (jnp.pad(x, ((0, 0), (0, -x.shape[1] % _LANES))) for x in (left, right))
+    at = partial(lax.dynamic_index_in_dim, keepdims=False, allow_negative_indices=False)
+
+    def one_pair(k: Array, products: Array) -> Array:
+        terms = at(left, at(first, k)) * at(right, at(second, k))
+        product = jnp.sum(sum(jnp.split(terms, len(terms) // _LANES)))
+        return lax.dynamic_update_index_in_dim(
+            products, product, k, 0, allow_negative_indices=False
+        )
+
+    return lax.fori_loop(0, count, one_pair, jnp.zeros(len(first), left.dtype))
