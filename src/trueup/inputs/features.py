@@ -173,10 +173,12 @@ class FeatureEncoder:
         """
         frame = self._as_fitted(frame)
         gap_free = iter(~self.marks_gaps)
-        empty = frame.isna().all()
+        # One filled cell clears a column, so few are read beyond their first rows.
+        unfilled = frame.head(100).isna().all()
         for column in self.with_role(NUMBER, DATE, CATEGORY):
             complete = "" not in column.levels if column.levels else next(gap_free)
-            if empty[column.name] and len(frame) >= (2 if complete else 500):
+            suspect = unfilled[column.name] and len(frame) >= (2 if complete else 500)
+            if suspect and frame[column.name].isna().all():
                 raise InputError(
                     f"Column {column.name!r} is empty in every new row, but the model was fitted "
                     "with it. Fill it in, or fit again without that column."

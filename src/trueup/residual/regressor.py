@@ -1,6 +1,6 @@
 """`ResidualRegressor`: a black box plus a gated Bayesian correction."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any, Self
 
@@ -10,22 +10,22 @@ from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_is_fitted
 
-from trueup.arrays import Bools, Floats, Ints, row_chunks
+from trueup.arrays import Bools, Floats, Ints
 from trueup.errors import InputError
 from trueup.inputs.black_box import call_black_box, numeric_output
 from trueup.inputs.cells import as_numbers
-from trueup.inputs.features import DATE, NUMBER, FeatureEncoder, Features
+from trueup.inputs.features import FeatureEncoder
 from trueup.inputs.labels import numeric_labels
 from trueup.inputs.rows import as_frame, check_share, find_column, row_flags, row_values
-from trueup.inputs.units import Units, find_units, structure_columns
+from trueup.inputs.units import find_units, structure_columns
 from trueup.residual import sampled
 from trueup.residual.base import BlackBoxEstimator
 from trueup.residual.gate import Gate, check_threshold
 from trueup.residual.noise_model import NOISES
 from trueup.residual.nuts import Chains, Convergence
+from trueup.residual.placement import Placement
+from trueup.residual.predictor import Predictor
 from trueup.residual.prior import Prior
-from trueup.residual.regression.domain import Domain
-from trueup.residual.regression.kernels import Points, block_rows
 from trueup.residual.regression.noise import error_quantiles
 from trueup.residual.regression.posterior import Fit, fit_residual
 from trueup.residual.training import Link, Scales, Training, tested_residuals
@@ -157,8 +157,10 @@ class ResidualRegressor(RegressorMixin, BlackBoxEstimator):
         )
         self.scales_ = Scales.of(link(labels[labelled]), link(black_box), residuals)
         features = self.encoder_.transform(frame.iloc[rows])
-        numbers = self._numbers(features, black_box[rows])
-        points = self._place_labels(numbers, features, units, time, bool(group_column))
+        placement, points = Placement.of_labels(
+            self.encoder_, self.scales_, features, link(black_box[rows]), units, bool(group_column)
+        )
+        self.domain_, self.time_column_ = placement.domain, placement.time_column
 
         partitions = units.partitions(residuals)
         targets = residuals / self.scales_.residual_scale
@@ -204,25 +206,19 @@ class ResidualRegressor(RegressorMixin, BlackBoxEstimator):
             structure = {"groups": groups, "time": time}
             gate = yes_no_gate(frame, self.encoder_, outcome, chance, structure, self.random_state)
             self.gate_ = replace(gate, threshold=self.threshold, prior_odds=prior.odds)
-        self.errors_ = self._standard_errors()
+        self.errors_ = self._predictor().standard_errors(self.training_)
         return self
 
     def predict(self, X: Any, f0: Any = None) -> Floats:
         """(rows,) corrected predictions: exactly f0 while the gate is shut, NaN where f0 is."""
         frame, black_box = self._read(X, f0)
-        predictions = black_box.copy()
-        for rows, points, _ in self._chunks(frame, black_box) if self.gate_.is_open else ():
-            predictions[rows] = self._means(black_box[rows], points)
-        return predictions
+        return self._predictor().predictions(frame, black_box)
 
     def predict_interval(self, X: Any, f0: Any = None, level: float = 0.9) -> Floats:
         """(rows, 2) bounds that hold a new label with probability ``level``."""
         quantiles = self._quantiles(level)
         frame, black_box = self._read(X, f0)
-        bounds = np.full((len(frame), 2), np.nan)
-        for rows, points, excess in self._chunks(frame, black_box):
-            bounds[rows] = self._bounds(black_box[rows], points, excess, quantiles)
-        return bounds
+        return self._predictor().with_intervals(frame, black_box, quantiles)[1]
 
     def predict_frame(self, X: Any, f0: Any = None, level: float = 0.9) -> pd.DataFrame:
         """`predict`, `predict_interval` and `is_outside` in one pass, under X's index.
@@ -231,23 +227,14 @@ class ResidualRegressor(RegressorMixin, BlackBoxEstimator):
         """
         quantiles = self._quantiles(level)
         frame, black_box = self._read(X, f0)
-        predictions, bounds = black_box.copy(), np.full((len(frame), 2), np.nan)
-        outside = np.zeros(len(frame), dtype=bool)
-        for rows, points, excess in self._chunks(frame, black_box):
-            if self.gate_.is_open:
-                predictions[rows] = self._means(black_box[rows], points)
-            bounds[rows] = self._bounds(black_box[rows], points, excess, quantiles)
-            outside[rows] = excess > 1
+        predictions, bounds, outside = self._predictor().with_intervals(frame, black_box, quantiles)
         columns = {"prediction": predictions, "lower": bounds[:, 0], "upper": bounds[:, 1]}
         return pd.DataFrame(columns | {"outside": outside}, frame.index)
 
     def is_outside(self, X: Any, f0: Any = None) -> Bools:
         """(rows,) true where f0 or a covariate is beyond the labels' range by over its width."""
         frame, black_box = self._read(X, f0)
-        outside = np.zeros(len(frame), dtype=bool)
-        for rows, _, excess in self._chunks(frame, black_box):
-            outside[rows] = excess > 1
-        return outside
+        return self._predictor().outside(frame, black_box)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, f0: Any = None) -> float:
         """R² of the predictions on the labelled rows."""
@@ -275,100 +262,20 @@ class ResidualRegressor(RegressorMixin, BlackBoxEstimator):
             )
         self.convergence_ = self.chains_.convergence
 
-    def _standard_errors(self) -> Floats:
-        """The gated model's held-out errors over their sizes, which calibrate intervals."""
-        known = self.training_
-        errors = known.targets - self.gate_.weight * known.held_out
-        errors /= self._with_withheld(known.held_out, known.spread)
-        # A wild label keeps its place in the tail without setting the tail's length.
-        largest = np.abs(errors[~known.wild]).max()
-        calibrating = errors[known.is_random] if known.is_random.sum() >= 30 else errors
-        return np.clip(calibrating, -largest, largest)
-
-    def _means(self, black_box: Floats, points: Points) -> Floats:
-        if not self.link_.is_log:
-            return self._corrected(black_box, self.posterior_.correction(points))
-        correction, spread = self.posterior_.correction_and_spread(points)
-        mean = self.link_.mean(black_box, self.scales_.residual_scale * correction, spread)
-        return black_box + self.gate_.weight * (mean - black_box)
+    def _predictor(self) -> Predictor:
+        placement = Placement(self.scales_, self.domain_, self.time_column_)
+        return Predictor(self.encoder_, self.link_, placement, self.posterior_, self.gate_.weight)
 
     def _quantiles(self, level: float) -> Floats:
         check_share(level, "level")
         check_is_fitted(self)
-        return self.scales_.residual_scale * np.array(error_quantiles(self.errors_, level))
-
-    def _bounds(
-        self, black_box: Floats, points: Points, excess: Floats, quantiles: Floats
-    ) -> Floats:
-        correction, spread = self.posterior_.correction_and_spread(points)
-        spread = self._with_withheld(correction, spread)
-        # Far from the labels, neither the correction nor the noise there is known.
-        widest = np.maximum(spread, self.posterior_.noise * np.exp(self.posterior_.spread_range[1]))
-        spread = np.where(excess > 1, widest * (1 + np.log(np.maximum(excess, 1))), spread)
-        centre = self._corrected(self.link_(black_box), correction)
-        floor = np.minimum(self.scales_.floor, centre)
-        return self.link_.inverse(np.maximum(centre + quantiles[:, None] * spread, floor).T)
+        return np.array(error_quantiles(self.errors_, level))
 
     def _read(self, X: Any, f0: Any) -> tuple[pd.DataFrame, Floats]:
         frame = as_frame(X, f0)
         self._check_columns(frame)
         self.encoder_.check_filled(frame)
         return frame, numeric_output(call_black_box(self.f0, f0, X, frame), frame)
-
-    def _numbers(self, features: Features, black_box: Floats) -> Floats:
-        standard = (self.link_(black_box) - self.scales_.f0_centre) / self.scales_.f0_scale
-        return np.column_stack([standard, features.numeric])
-
-    def _place_labels(
-        self, numbers: Floats, features: Features, units: Units, time: Any, groups_in_X: bool
-    ) -> Points:
-        """Set the domain. Groups and times from outside X shape the fit, but new rows lack them."""
-        dates = [column.name for column in self.encoder_.with_role(DATE)]
-        own_time = [
-            position
-            for position in range(len(dates))
-            if units.times is None
-            or np.array_equal(features.days[:, position], units.times, equal_nan=True)
-        ]
-        self.time_column_ = own_time[0] if own_time else None
-        times = self._times(features) if units.times is None else units.times
-        scalars = self.encoder_.with_role(NUMBER, DATE)
-        is_date = np.zeros(numbers.shape[1], dtype=bool)
-        is_date[1 : 1 + len(scalars)] = [column.role == DATE for column in scalars]
-        self.domain_ = Domain.around(numbers, is_date, times)
-        codes = features.codes
-        if units.groups is not None and not groups_in_X:
-            codes = np.column_stack([codes, units.groups])
-        return self.domain_.points(numbers, codes, times)
-
-    def _times(self, features: Features) -> Floats:
-        if self.time_column_ is None:
-            return np.full(len(features), np.nan)
-        return features.days[:, self.time_column_]
-
-    def _chunks(
-        self, frame: pd.DataFrame, black_box: Floats
-    ) -> Iterator[tuple[Ints, Points, Floats]]:
-        """The rows that have an f0, encoded in large pieces and yielded in cache-sized ones."""
-        basis = self.posterior_.basis
-        for piece in row_chunks(len(frame), 1_000_000 // max(basis.linear.shape[1], 40)):
-            known = np.flatnonzero(np.isfinite(black_box[piece]))
-            features = self.encoder_.transform(frame.iloc[piece])[known]
-            numbers = self._numbers(features, black_box[piece][known])
-            codes = np.full((len(known), basis.codes.shape[1]), -1)
-            codes[:, : features.codes.shape[1]] = features.codes
-            points = self.domain_.points(numbers, codes, self._times(features))
-            excess = self.domain_.excess(numbers)
-            for rows in row_chunks(len(known), block_rows(len(basis))):
-                yield piece.start + known[rows], points[rows], excess[rows]
-
-    def _with_withheld(self, correction: Floats, spread: Floats) -> Floats:
-        """The part of the correction that the gate holds back is part of the error."""
-        return np.hypot(spread, (1 - self.gate_.weight) * correction)
-
-    def _corrected(self, black_box: Floats, correction: Floats) -> Floats:
-        shifted = black_box + self.gate_.weight * self.scales_.residual_scale * correction
-        return np.maximum(shifted, np.minimum(self.scales_.floor, black_box))
 
 
 def _usable_labels(labels: Floats, black_box: Floats) -> Bools:

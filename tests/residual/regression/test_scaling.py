@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import trueup
 from trueup import InputError, Prior, ResidualRegressor
+from trueup.residual.nystrom import times_lower
 from trueup.residual.regression import spectrum
 from trueup.residual.regression.basis import choose_basis
 from trueup.residual.regression.expansion import Expansion
@@ -121,7 +122,7 @@ def test_length_scales_shorten_only_where_labels_are_dense():
 def test_panels_give_the_whole_triangular_product(rows, columns):
     rng = np.random.default_rng(rows)
     left, lower = rng.normal(size=(3, rows)), np.tril(rng.normal(size=(rows, columns)))
-    found = spectrum.times_lower(left, lower, np.empty((3, columns)))
+    found = times_lower(left, lower, np.empty((3, columns)))
     np.testing.assert_allclose(found, left @ lower, atol=1e-10)
 
 

@@ -4,10 +4,10 @@ import numpy as np
 
 from trueup.arrays import Ints
 from trueup.errors import InputError
+from trueup.residual.nystrom import MOST_EXACT_LABELS, basis_rows
 from trueup.residual.prior import Prior
 from trueup.residual.regression.kernels import Points
 
-MOST_EXACT_LABELS = 2000
 _DEFAULT_SIZE = 1000
 _MOST_FEATURE_VALUES = 200_000_000
 
@@ -23,13 +23,7 @@ def choose_basis(prior: Prior, points: Points, rng: np.random.Generator) -> Ints
             f"A basis of {size:,} rows needs too much memory with {labels:,} labels. "
             f"Set Prior's basis_size to at most {_MOST_FEATURE_VALUES // labels:,}."
         )
-    order = rng.permutation(labels)
-    # A level without a basis row could have no effect, so up to half go to one row a level.
-    opens_level = np.zeros(labels, dtype=bool)
-    for codes in points.codes[order].T:
-        opens_level[np.unique(codes, return_index=True)[1]] = True
-    opens_level &= np.cumsum(opens_level) <= size // 2
-    return rng.permutation(order[np.argsort(~opens_level, kind="stable")[:size]])
+    return basis_rows(points.codes, size, rng)
 
 
 def fixed_rank(labels: int) -> int:

@@ -88,40 +88,41 @@ class Kernel:
 
     def __call__(self, a: Points, b: Points, dtype: DTypeLike = np.float64) -> Floats:
         """The (len(a), len(b)) covariance. Pass the same object twice for a set with itself."""
-        return self.terms(a, b, dtype=dtype).covariance
+        return self.covariance(a, b, self.terms(a, b), dtype)
 
-    def terms(
-        self, a: Points, b: Points, *, with_slope: bool = False, dtype: DTypeLike = np.float64
-    ) -> "Terms":
-        number: Any = np.dtype(dtype).type
-        covariance = a.linear.astype(dtype) @ (b.linear * self.slopes).astype(dtype).T
-        covariance += number(self.offset)
-        terms = Terms(covariance, [])
-        if self.is_linear:
-            return terms
-        terms.matches = a.matches(b)
-        for effect, match in zip(self.effects, terms.matches, strict=True):
-            covariance += number(effect) * match
+    def terms(self, a: Points, b: Points, *, with_slope: bool = False) -> "Terms":
+        terms = Terms(a.matches(b))
         if self.matern:
-            distance = distances(a, b, 2 * self.smoothness * self.relevance, terms.matches, dtype)
+            distance = distances(a, b, 2 * self.smoothness * self.relevance, terms.matches)
             terms.matern, terms.matern_slope = matern(distance, self.smoothness, with_slope)
-            covariance += number(self.matern) * terms.matern
         if self.drift:
-            lag = np.abs(a.time[:, None] - b.time).astype(dtype, copy=False)
             # A row without a time is far from every other.
-            terms.lag = np.fmin(number(self.drift_rate) * lag, 50.0)
+            terms.lag = np.fmin(self.drift_rate * np.abs(a.time[:, None] - b.time), 50.0)
             if a is b:
                 np.fill_diagonal(terms.lag, 0.0)
             terms.drift = np.exp(-terms.lag)
-            covariance += number(self.drift) * terms.drift
         return terms
+
+    def curves(self, terms: "Terms") -> list[tuple[float, Floats]]:
+        """The variance and correlations of the Matérn term and of the drift, if they are there."""
+        pairs = ((self.matern, terms.matern), (self.drift, terms.drift))
+        return [pair for pair in pairs if pair[0]]
+
+    def covariance(
+        self, a: Points, b: Points, terms: "Terms", dtype: DTypeLike = np.float64
+    ) -> Floats:
+        covariance = a.linear.astype(dtype) @ (b.linear * self.slopes).astype(dtype).T
+        covariance += float(self.offset)
+        for variance, term in [*zip(self.effects, terms.matches, strict=True), *self.curves(terms)]:
+            if variance:
+                covariance += np.multiply(term, variance, dtype=dtype)
+        return covariance
 
 
 @dataclass
 class Terms:
-    """A covariance matrix with the unscaled pieces that its gradient needs."""
+    """The unscaled pieces of a covariance matrix and of its gradient."""
 
-    covariance: Floats
     matches: list[Any]
     matern: Any = None
     matern_slope: Any = None
@@ -135,7 +136,7 @@ def block_rows(centres: int) -> int:
 
 
 def distances(
-    a: Points, b: Points, relevance: Floats, matches: list[Bools], dtype: DTypeLike
+    a: Points, b: Points, relevance: Floats, matches: list[Bools], dtype: DTypeLike = np.float64
 ) -> Floats:
     """(len(a), len(b)) distances whose squares have the weights ``relevance``."""
     numbers = a.position.shape[1]

@@ -1,20 +1,21 @@
 """Fitting the residual, and what is kept of the fit for predictions and intervals."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from trueup.arrays import Bools, Floats, Ints, row_chunks
+from trueup.residual.nystrom import times_lower
 from trueup.residual.prior import Prior
 from trueup.residual.regression import evidence, noise
 from trueup.residual.regression.basis import choose_basis, fixed_rank
 from trueup.residual.regression.expansion import Expansion
-from trueup.residual.regression.kernels import Kernel, Points, block_rows, prior_kernels
+from trueup.residual.regression.kernels import Kernel, Points, Terms, block_rows, prior_kernels
 from trueup.residual.regression.mixture import Mixture, Smoothing
-from trueup.residual.regression.spectrum import decompose, times_lower
+from trueup.residual.regression.spectrum import decompose
 from trueup.residual.regression.tuning import MOST_TUNING_LABELS, tune
 from trueup.storage import storable
 
@@ -69,56 +70,63 @@ class Posterior:
 
     def correction(self, points: Points) -> Floats:
         """The residual's posterior mean."""
-        return self._mean(points)[:, 0] * self.persistence(points)
+        # With many labels, the fixed kernels' curves shape the noise alone.
+        fixed = self._fixed if self.mean[:-1].any() else replace(self._fixed, curves=[])
+
+        def mean(block: Points) -> Floats:
+            terms = self.kernels[-1].terms(block, self.basis)
+            return fixed(block)[:, 0] + self._tuned_curves(terms)
+
+        return self._in_blocks(mean, points, np.empty(len(points))) * self.persistence(points)
 
     def correction_and_spread(self, points: Points) -> tuple[Floats, Floats]:
         """The posterior mean, and the standard deviation of a new label's error around it."""
-        size = block_rows(len(self.basis))
-        found = np.empty((2, len(points)))
-        for rows in row_chunks(len(points), size):
-            count = rows.stop - rows.start
-            # Blocks of one size round alike on most BLAS kernels, whatever the batch.
-            block = points[rows] if count == size else points[rows][np.arange(size) % count]
-            found[:, rows] = self._moments(block, *self._arithmetic)[:, :count]
-        mean, spread = found
+        moments = partial(self._moments, factor=self._factor)
+        mean, spread = self._in_blocks(moments, points, np.empty((2, len(points))))
         kept = mean * self.persistence(points)
         return kept, np.sqrt(spread**2 + (mean - kept) ** 2)
 
-    def _moments(self, points: Points, factor: Floats, tuned_dtype: DTypeLike) -> Floats:
-        """(2, rows) mean and spread. All but the tuned kernel takes the precision of ``factor``."""
+    def _in_blocks(self, work: Callable[[Points], Floats], points: Points, out: Floats) -> Floats:
+        size = block_rows(len(self.basis))
+        for rows in row_chunks(len(points), size):
+            count = rows.stop - rows.start
+            # Blocks of one size round alike on most BLAS kernels, whatever the batch.
+            block = points[rows.start + np.arange(size) % count]
+            out[..., rows] = work(block)[..., :count]
+        return out
+
+    def _moments(self, points: Points, factor: Floats) -> Floats:
+        """(2, rows) mean and spread. Only the spread takes the precision of ``factor``."""
         tuned, dtype = self.kernels[-1], factor.dtype
-        covariance = tuned(points, self.basis, tuned_dtype)
-        own = np.column_stack([self.mean[-1], self.log_spread[-1]]).astype(tuned_dtype)
-        mean, log_spread = (self._fixed(points, dtype) + covariance @ own).T
+        mean, log_spread = self._fixed(points, np.float64 if self.mean[:-1].any() else dtype).T
+        terms = tuned.terms(points, self.basis)
+        mean = mean + self._tuned_curves(terms)
         projected = np.empty((len(points), factor.shape[1]), dtype)
-        times_lower(covariance.astype(dtype, copy=False), factor, projected)
+        times_lower(tuned.covariance(points, self.basis, terms, dtype), factor, projected)
         variance = self.ratio * tuned.variance(points) - np.vecdot(projected, projected)
         spread = self.noise * np.exp(np.clip(log_spread, *self.spread_range))
         return np.stack([mean, spread * np.sqrt(1 + np.maximum(variance, 0.0))])
 
-    @cached_property
-    def _mean(self) -> Expansion:
-        return Expansion.of(self.kernels, self.basis, self.mean[..., None])
+    def _tuned_curves(self, terms: Terms) -> Floats | float:
+        """What `_fixed` lacks of the mean. The variance needs the same ``terms``."""
+        curves = self.kernels[-1].curves(terms)
+        return sum(correlation @ (variance * self.mean[-1]) for variance, correlation in curves)
 
     @cached_property
     def _fixed(self) -> Expansion:
-        coefficients = np.stack([self.mean, self.log_spread], axis=-1)
-        coefficients[-1] = 0.0
-        return Expansion.of(self.kernels, self.basis, coefficients)
+        """The mean and the log spread, but for the tuned kernel's curves."""
+        kernels = [*self.kernels[:-1], replace(self.kernels[-1], matern=0.0, drift=0.0)]
+        return Expansion.of(kernels, self.basis, np.stack([self.mean, self.log_spread], axis=-1))
 
     @cached_property
-    def _arithmetic(self) -> tuple[Floats, DTypeLike]:
-        """`explained` as a lower trapezoid, and the least precision that `_moments` can bear."""
+    def _factor(self) -> Floats:
+        """`explained` as a lower trapezoid, in the least precision that `_moments` can bear."""
         double = np.linalg.qr(self.explained.T, mode="r").T.copy()
         single = double.astype(np.float32)
-        # Rounding is at its worst on the basis points, where distances cancel to zero.
+        # Rounding is at its worst on the basis points, where the variance cancels to nearly zero.
         probe = self.basis[:: 1 + len(self.basis) // 256]
-        exact = self._moments(probe, double, np.float64)
-        for tuned_dtype in (np.float32, np.float64):
-            error = np.abs(self._moments(probe, single, tuned_dtype) - exact)
-            if (error < _ROUNDING * exact[1]).all():
-                return single, tuned_dtype
-        return double, np.float64
+        exact, rounded = (self._moments(probe, factor)[1] for factor in (double, single))
+        return single if (np.abs(rounded - exact) < _ROUNDING * exact).all() else double
 
 
 @dataclass(frozen=True)

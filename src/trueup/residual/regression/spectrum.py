@@ -7,11 +7,12 @@ only λ is left for quadrature.
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import eigh, lapack
+from scipy.linalg import eigh
 from scipy.special import logsumexp
 
 from trueup.arrays import Floats, Ints, row_chunks
 from trueup.errors import NumericalError
+from trueup.residual.nystrom import times_lower, whitening
 from trueup.residual.regression.kernels import Kernel, Points, block_rows
 
 # Beyond this many labels, the eigenvectors of a basis expansion are kept in single precision.
@@ -85,14 +86,6 @@ def decompose(
     return Spectrum(kernel, values, vectors, vectors)
 
 
-def times_lower(rows: Floats, lower: Floats, out: Floats) -> Floats:
-    """``rows @ lower`` for a lower trapezoid, in panels that skip most of its zeros."""
-    # SciPy's triangular product would make its BLAS threads fight NumPy's on every block.
-    for panel in row_chunks(lower.shape[1], max(64, len(lower) // 128 * 16)):
-        np.matmul(rows[:, panel.start :], lower[panel.start :, panel], out=out[:, panel])
-    return out
-
-
 def _finite(matrix: Floats) -> Floats:
     if not np.isfinite(matrix).all():
         raise NumericalError("The kernel is not finite. Look for extreme values in X and f0.")
@@ -106,7 +99,8 @@ def _leading_eigenpairs(matrix: Floats) -> tuple[Floats, Floats]:
 
 
 def _nystrom(kernel: Kernel, points: Points, basis: Points, rank: int | None) -> Spectrum:
-    used, whiten = _whitening(kernel, basis[:rank])
+    leading = basis[:rank]
+    used, whiten = whitening(_finite(kernel(leading, leading)), _SMALLEST_PIVOT)
     centres = basis[used]
     # Whitening cancels digits, but leaves columns that single precision can tell apart.
     dtype = np.float64 if len(points) <= _MOST_DOUBLE_LABELS else np.float32
@@ -125,15 +119,6 @@ def _nystrom(kernel: Kernel, points: Points, basis: Points, rank: int | None) ->
     to_basis = np.zeros((len(basis), len(values)))
     to_basis[used] = whiten @ (rotation * root)
     return Spectrum(kernel, values, vectors, to_basis)
-
-
-def _whitening(kernel: Kernel, basis: Points) -> tuple[Ints, Floats]:
-    """The basis rows that the others do not imply, and a lower triangle W with WᵀKW = I on them."""
-    covariance = _finite(kernel(basis, basis))
-    tolerance = _SMALLEST_PIVOT * covariance.diagonal().max()
-    factor, pivots, rank, _ = lapack.dpstrf(covariance.T, tol=tolerance, overwrite_a=True)
-    inverse = np.triu(lapack.dtrtri(factor[:rank, :rank])[0])
-    return pivots[:rank][::-1] - 1, inverse[::-1, ::-1].copy()
 
 
 def log_bayes_factors(spectrum: Spectrum, amplitudes: Amplitudes, residuals: Floats) -> Floats:

@@ -78,8 +78,9 @@ def log_loss_and_gradient(
     """Minus the log evidence for covariance s²(I + K), and its gradient in the log weights."""
     labels = len(residuals)
     terms = kernel.terms(points, points, with_slope=True)
-    terms.covariance.flat[:: labels + 1] += 1.0
-    factor, failed = lapack.dpotrf(terms.covariance.T, lower=True, overwrite_a=True)
+    covariance = kernel.covariance(points, points, terms)
+    covariance.flat[:: labels + 1] += 1.0
+    factor, failed = lapack.dpotrf(covariance.T, lower=True, overwrite_a=True)
     if failed:
         raise NumericalError("The kernel could not be tuned. Look for extreme values in X and f0.")
     half_log_determinant = np.log(factor.diagonal()).sum()
