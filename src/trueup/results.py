@@ -7,6 +7,11 @@ from typing import Any
 import pandas as pd
 
 
+def sentence(clause: str) -> str:
+    """A headline or a reason, with a capital and a full stop."""
+    return f"{clause[0].upper()}{clause[1:]}."
+
+
 class Result:
     """Base of the result types. Declare them with ``@dataclass(frozen=True, repr=False)``."""
 
