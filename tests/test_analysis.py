@@ -23,7 +23,7 @@ from trueup.cli import app
 # These only pass on the result of a method that is timed, or do no work that grows.
 NOT_TIMED = {
     "ResidualRegressor": "score saved_state",
-    "ResidualClassifier": "score saved_state save predict labelled_problem",
+    "ResidualClassifier": "score saved_state save predict label_set",
     "SelectiveClassifier": "score saved_state save predict predict_proba accept",
     "RewriteClassifier": "score saved_state save predict",
 }

@@ -164,10 +164,10 @@ def test_a_loaded_model_can_refit_its_labels(biased, class_prior, tmp_path):
     X, f0, y = biased
     model = ResidualClassifier(class_prior=class_prior)
     model.fit(X, first_labels(y, 60), f0=f0, groups=np.arange(600) // 2).save(tmp_path / "model")
-    problem = load(tmp_path / "model").labelled_problem()
-    assert problem.gate(0.75, model.seed_) == model.gate_
-    assert_array_equal(problem.correction(np.arange(60)).weights, model.correction_.weights)
-    assert len(problem.training.term_names) == len(model.correction_.weights)
+    label_set = load(tmp_path / "model").label_set()
+    assert label_set.gate(0.75, model.seed_) == model.gate_
+    assert_array_equal(label_set.terms().correction().weights, model.correction_.weights)
+    assert len(label_set.training.term_names) == len(model.correction_.weights)
 
 
 def test_a_saved_model_asks_for_the_f0_that_was_code(biased, tmp_path):
@@ -196,6 +196,9 @@ def test_cross_validation_with_f0_in_unsorted_columns_or_a_fitted_estimator(bias
     ("settings", "message"),
     [
         ({"sampling": "quota"}, "sampling must be"),
+        ({"inference": "gibbs"}, "inference must be"),
+        ({"basis_size": 1}, "basis_size must be"),
+        ({"inference": "nuts", "draws": 3}, "draws must be"),
         ({"threshold": 75}, "threshold"),
         ({"class_prior": [0.5, 0.4, 0.4]}, "sum to 1"),
         ({"f0": [0, 1, 2]}, "one or the other"),
@@ -210,8 +213,8 @@ def test_bad_settings_are_refused(biased, settings, message):
 def test_too_many_labels_are_refused_and_a_failed_refit_is_not_fitted(biased):
     X, f0, y = biased
     model = ResidualClassifier().fit(X[:20], y[:20], f0=f0[:20])
-    with pytest.raises(InputError, match="limit is 10,000"):
-        model.fit(None, np.arange(10_001) % 2)
+    with pytest.raises(InputError, match="limit is 100,000"):
+        model.fit(None, np.arange(100_001) % 2)
     with pytest.raises(NotFittedError):
         model.predict(X, f0)
 

@@ -6,76 +6,70 @@ import numpy as np
 from scipy.special import gammaln, log_softmax, softmax, xlogy
 
 from trueup.arrays import Floats, row_chunks
-from trueup.diagnostics.groups import Groups, as_tree, draw_classes, flattened
+from trueup.diagnostics.groups import Groups, as_tree, default_draws, draw_classes
 from trueup.residual import nuts
-from trueup.residual.classification.correction import independent_worth
-from trueup.residual.classification.problem import Problem
+from trueup.residual.classification.sites import categorical_data, sample_laplace
 from trueup.residual.classifier import ResidualClassifier
 from trueup.rewrite.class_prior import ClassPrior, PriorSource
 
 
-def categorical_data(problem: Problem) -> dict[str, Any]:
-    """The arguments of `models.categorical_model` whose posterior the classifier approximates."""
-    training = problem.training
-    prior, logits = training.weight_prior(), training.design.logits + training.offsets
-    logits = logits + training.expected_bias
-    free, gains = ~prior.non_negative, prior.non_negative
-    residuals = (training.labels[:, None] == np.arange(logits.shape[1])) - softmax(logits, axis=1)
-    return {
-        "logits": logits,
-        "terms": training.fit_with_terms(np.arange(len(logits)))[1],
-        "labels": training.labels,
-        "weight_prior": (prior.mean[free], prior.covariance[np.ix_(free, free)]),
-        "gain_prior": (prior.mean[gains], np.sqrt(prior.covariance.diagonal()[gains])),
-        "bias_spread": prior.bias_spread,
-        "worth": independent_worth(residuals, training.units),
-    }
-
-
-def classifier_tree(model: ResidualClassifier, draws: int, rng: np.random.Generator) -> Any:
+def classifier_tree(model: ResidualClassifier, draws: int | None, rng: np.random.Generator) -> Any:
+    """NUTS's draws, or Laplace's where the labels are too many for NUTS and the two agree."""
     from trueup.residual.models import categorical_model
 
-    problem = model.labelled_problem()
-    data, labels = categorical_data(problem), problem.training.labels
-    chains = nuts.sample(categorical_model, data, draws, rng)
-    before = nuts.sample_prior(categorical_model, data | {"labels": None}, nuts.CHAINS * draws, rng)
+    training = model.label_set().training
+    terms, kept = training.fit(np.arange(len(training.labels))), model.labelled_
+    data, labels = categorical_data(terms), terms.labels
+    f0, offsets = kept.f0[terms.rows], training.offsets[terms.rows]
+    # The prior does not depend on the rows, so one of them will do.
+    one_row = data | {"logits": terms.logits[:1], "terms": terms.values[:, :1], "worth": 1.0}
+    draws = draws or default_draws(500, len(labels))
+    if len(labels) <= nuts.MOST_LABELS:
+        chains = model.chains_ or nuts.sample(categorical_model, data, draws, rng)
+        after, densities, stats = map(
+            nuts.flattened, (chains.sites, chains.log_prior, chains.stats)
+        )
+    else:
+        after, stats = sample_laplace(data, nuts.CHAINS * draws, rng), {}
+        densities = nuts.log_prior(categorical_model, one_row | {"labels": labels[:1]}, after)
+    before = nuts.sample_prior(
+        categorical_model, one_row | {"labels": None}, len(after["bias"]), rng
+    )
 
     def drawn(sites: dict[str, Any]) -> tuple[dict[str, Floats], Floats, Any]:
         """The parameters with δ, each label's log probability, and simulated labels."""
         weights, parts = np.hstack([sites["weight"], sites["gain"]]), []
-        for some in row_chunks(len(weights), 1 + 2_000_000 // problem.f0.size):
-            logits = data["logits"] + np.tensordot(weights[some], data["terms"], 1)
+        for some in row_chunks(len(weights), 1 + 2_000_000 // f0.size):
+            logits = terms.logits + np.tensordot(weights[some], terms.values, 1)
             logits += sites["bias"][some, None]
-            in_pool = softmax(logits - problem.training.offsets, axis=2)
-            distances = np.abs(in_pool - problem.f0).sum(axis=2) / 2
+            distances = np.abs(softmax(logits - offsets, axis=2) - f0).sum(axis=2) / 2
             logs = log_softmax(logits, axis=2)
             own = logs[:, np.arange(len(labels)), labels]
             parts.append((np.mean(distances**2, axis=1), own, draw_classes(np.exp(logs), rng)))
         squares, own, simulated = map(np.concatenate, zip(*parts, strict=True))
         return {"weight": weights, "bias": sites["bias"], "delta": np.sqrt(squares)}, own, simulated
 
-    posterior, terms, replicated = drawn(flattened(chains.sites))
+    posterior, log_likelihood, replicated = drawn(after)
     prior, _, imagined = drawn(before)
-    densities = flattened(chains.log_prior)
     groups: Groups = {
         "posterior": posterior,
         "posterior_predictive": {"y": replicated},
-        "log_likelihood": {"y": terms},
+        "log_likelihood": {"y": log_likelihood},
         "log_prior": {
             "weight_prior": densities["weight"] + densities["gain"],
             "bias_prior": densities["bias"],
         },
-        "sample_stats": flattened(chains.stats),
+        "sample_stats": stats,
         "prior": prior,
         "prior_predictive": {"y": imagined},
         "observed_data": {"y": labels},
-        "constant_data": {"f0": problem.f0},
+        "constant_data": {"f0": f0},
     }
     dims = {"weight": ["term"], "bias": ["class"], "y": ["label"], "f0": ["label", "class"]}
     coords = {
-        "term": problem.training.term_names,
+        "term": training.term_names,
         "class": model.classes_.tolist(),
-        "label": problem.units.rows,
+        "label": kept.rows[terms.rows],
     }
     return as_tree(groups, nuts.CHAINS, dims, coords)
 

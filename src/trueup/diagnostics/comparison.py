@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
-from trueup.arrays import Floats, Ints
+from trueup.arrays import Floats, Ints, row_chunks
 from trueup.inputs import cells
 from trueup.inputs.black_box import call_black_box
 from trueup.inputs.problem import Problem
@@ -23,6 +23,7 @@ _FOLDS = 5
 _ENOUGH_HELD_OUT = 5000
 _POOL_SAMPLE = 2000
 _FEWEST_ROWS = 10
+_RESAMPLES = 1000
 
 
 @dataclass(frozen=True)
@@ -136,7 +137,7 @@ def compare_classification(
     corrected, trained = probabilities.copy(), model.trained_
     out_of_fold = classifier.out_of_fold_proba_
     out_of_fold = out_of_fold[~np.isnan(out_of_fold[:, 0])]
-    corrected[trained] = f0[trained] + classifier.gate_.weight * (out_of_fold - f0[trained])
+    corrected[trained] = classifier.gate_.blend(f0[trained], out_of_fold)
     random = (labels >= 0) & ~np.isnan(f0[:, 0]) & ~problem.chosen
     if random.sum() < _FEWEST_ROWS:
         return None
@@ -185,8 +186,11 @@ def _score(
     totals = np.stack([np.bincount(blocks, part) for part in (*losses, None)], axis=1)
     low = high = np.nan
     if len(totals) >= MIN_UNITS:
-        draws = np.random.default_rng(seed).integers(len(totals), size=(1000, len(totals)))
-        before, after, count = (column[draws].sum(axis=1) for column in totals.T)
+        rng, sums = np.random.default_rng(seed), np.empty((3, _RESAMPLES))
+        for some in row_chunks(_RESAMPLES, 1 + 1_000_000 // len(totals)):
+            draws = rng.integers(len(totals), size=(some.stop - some.start, len(totals)))
+            sums[:, some] = [column[draws].sum(axis=1) for column in totals.T]
+        before, after, count = sums
         changes = link(after / count) - link(before / count)
         low, high = np.quantile(changes, [(1 - level) / 2, (1 + level) / 2])
     before, after = link(losses.mean(axis=1))

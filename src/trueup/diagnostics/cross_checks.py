@@ -119,19 +119,19 @@ def _numbers(model: ResidualRegressor) -> _Labels:
 
 def _classes(model: ResidualClassifier) -> _Labels:
     """Whether f0's answer is right against its confidence; for two classes, the second class."""
-    problem = model.labelled_problem()
+    kept = model.labelled_
     with np.errstate(divide="ignore"):
-        sampled = softmax(np.log(problem.f0) + problem.training.offsets, axis=1)
+        sampled = softmax(np.log(kept.f0) + kept.offsets, axis=1)
     is_binary = sampled.shape[1] == 2
-    answers = np.ones(len(sampled), dtype=int) if is_binary else problem.f0.argmax(axis=1)
+    answers = np.ones(len(sampled), dtype=int) if is_binary else kept.f0.argmax(axis=1)
     chances = sampled[np.arange(len(sampled)), answers]
-    outcomes = 1.0 * (problem.training.labels == answers)
+    outcomes = 1.0 * (kept.labels == answers)
     return _Labels(
         outcomes,
         chances,
         chances[:, None],
-        problem.units.partitions(outcomes - chances),
-        problem.units.times,
+        kept.units.partitions(outcomes - chances),
+        kept.units.times,
         "frequency = {:.3g} {:+.3g} × f0's probability",
         variances=chances * (1 - chances),
     )
@@ -223,12 +223,17 @@ def _autocorrelation(labels: _Labels, alpha: float) -> CrossCheck:
     statistic, p_value = acorr_lm(series, nlags=lags, result_object=True)[:2]
     finding = f"f0's errors show no autocorrelation {order}"
     if p_value < alpha:
-        finding = f"f0's errors are autocorrelated {order}; " + (
-            "if that order is time, or keeps groups together, pass time= or groups="
-            if labels.times is None
-            else "where time= is given, the gate counts whole blocks of time"
-        )
+        finding = f"f0's errors are autocorrelated {order}; {_serial_advice(labels)}"
     return _check(_SERIAL, null, statistic, p_value, finding)
+
+
+def _serial_advice(labels: _Labels) -> str:
+    """What to do about autocorrelation, given what the gate already allows for."""
+    if labels.times is not None:
+        return "where time= is given, the gate counts whole blocks of time"
+    if any(len(np.unique(units)) < len(units) for units in labels.partitions):
+        return "the gate counts whole groups, but if that order is time, pass time= too"
+    return "if that order is time, pass time=; if it keeps groups together, pass groups="
 
 
 def _is_flat(values: Floats) -> bool:

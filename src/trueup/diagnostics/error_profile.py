@@ -146,13 +146,15 @@ def _profile_numbers(
 def _profile_classes(
     model: ResidualClassifier, level: float, rng: np.random.Generator
 ) -> ErrorProfile:
-    """The labels themselves give the curves; the model's Laplace posterior gives δ."""
-    problem, kept = model.labelled_problem(), model.labelled_
-    rows = _representatives(problem.is_sampled, rng)
-    f0, labels = problem.f0[rows], kept.labels[rows]
-    weights = _bootstrap(problem.training.units[rows], _DRAWS, rng)
-    if problem.shares is not None:
-        weights *= (np.maximum(problem.shares, 1e-9) / np.maximum(problem.class_counts, 1))[labels]
+    """The labels themselves give the curves; the posterior of the weights gives δ."""
+    label_set, kept = model.label_set(), model.labelled_
+    terms = label_set.terms()
+    picked = _representatives(kept.is_sampled[terms.rows], rng)
+    rows = terms.rows[picked]
+    f0, labels = kept.f0[rows], kept.labels[rows]
+    weights = _bootstrap(label_set.training.units[rows], _DRAWS, rng)
+    if kept.shares is not None:
+        weights *= (np.maximum(kept.shares, 1e-9) / np.maximum(label_set.class_counts, 1))[labels]
     answers, confidence = f0.argmax(axis=1), f0.max(axis=1)
     covariates = [
         _Covariate(CONFIDENCE, NUMBER, confidence),
@@ -165,11 +167,12 @@ def _profile_classes(
     ranking, curves = _trace(covariates, errors[None], weights, level, (*imagined, confidence))
     ranking = ranking.sort_values("effect", ascending=False, ignore_index=True)
 
-    correction, terms = problem.training.fit_with_terms(np.arange(len(problem.f0)))
+    correction, size = model.correction_, len(terms.values)
     some = slice(max(20, 500_000 // (_DRAWS * f0.shape[1])))
-    moves = correction.weights + rng.normal(size=(_DRAWS, len(terms))) @ correction.spread.T
-    logits = problem.training.design.logits[rows[some]] + model.correction_.bias
-    truths = softmax(logits + np.tensordot(moves, terms[:, rows[some]], 1), axis=2)
+    moves = correction.draws(_DRAWS, rng)
+    logits = label_set.training.design.logits[rows[some]] + moves[:, None, size:]
+    logits += np.tensordot(moves[:, :size], terms.values[:, picked[some]], 1)
+    truths = softmax(logits, axis=2)
     distances = np.abs(truths - f0[some]).sum(axis=2) / 2
     delta = np.sqrt(np.average(distances**2, axis=1, weights=weights[:, some]))
     quantity = "accuracy less confidence"

@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from trueup.diagnostics.class_groups import categorical_data, class_prior_tree, classifier_tree
+from trueup.diagnostics.class_groups import class_prior_tree, classifier_tree
 from trueup.diagnostics.regression_groups import regression_tree
 from trueup.diagnostics.subject import Subject
-from trueup.errors import InputError
 from trueup.residual import sampled
+from trueup.residual.classification.sites import categorical_data
 from trueup.residual.noise_model import NoiseModel
-from trueup.residual.nuts import CHAINS, Model
+from trueup.residual.nuts import CHAINS, Model, check_draws
 from trueup.residual.prior import Prior
 from trueup.residual.regression.kernels import prior_kernels
 from trueup.residual.regressor import ResidualRegressor
@@ -31,15 +31,15 @@ def to_arviz(
     model
         A fitted regressor or classifier, `trueup.run`'s result, or a `ClassPrior`.
     draws
-        In each of four chains. By default 1,000, or fewer for very many labels, and 500 for a
-        classifier. A model that was fitted by NUTS has its draws already.
+        In each of four chains. By default 1,000 (500 for a classifier), or fewer for very many
+        labels. A model that was fitted by NUTS has its draws already.
     conditional
         For a regressor, condition each label's likelihood and predictive draws on the residual
         drawn for it. By default the residual is integrated out given the other labels, which
         makes ``az.loo`` far more reliable when the residual is flexible.
     """
-    if draws is not None and not (isinstance(draws, int | np.integer) and draws >= 10):
-        raise InputError(f"draws must be a whole number, at least 10 a chain, not {draws!r}.")
+    if draws is not None:
+        check_draws(draws)
     rng = np.random.default_rng(random_state)
     if isinstance(model, ClassPrior):
         return class_prior_tree(model, CHAINS * (draws or 1000), rng)
@@ -47,7 +47,7 @@ def to_arviz(
     if isinstance(corrector, ResidualRegressor):
         tree = regression_tree(corrector, draws, conditional, rng)
     else:
-        tree = classifier_tree(corrector, draws or 500, rng)
+        tree = classifier_tree(corrector, draws, rng)
     gate = corrector.gate_
     tree.attrs |= {
         "gate_probability": gate.probability,
@@ -68,7 +68,7 @@ def to_numpyro(model: Any, *, marginal: bool = False) -> tuple[Model, dict[str, 
 
     corrector = Subject.of(model).corrector
     if not isinstance(corrector, ResidualRegressor):
-        return models.categorical_model, categorical_data(corrector.labelled_problem())
+        return models.categorical_model, categorical_data(corrector.label_set().terms())
     training, posterior = corrector.training_, corrector.posterior_
     points = training.points
     sampled.check_labels(training.targets)

@@ -4,6 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from trueup.residual.nuts import CHAINS
+
+_MOST_VALUES = 20_000_000
+
 type Groups = dict[str, dict[str, Any]]
 
 
@@ -27,9 +31,9 @@ def as_tree(groups: Groups, chains: int, dims: dict[str, list[str]], coords: dic
     )
 
 
-def flattened(arrays: dict[str, Any]) -> dict[str, Any]:
-    """(chains, draws, ...) arrays as (chains · draws, ...)."""
-    return {name: part.reshape(-1, *part.shape[2:]) for name, part in arrays.items()}
+def default_draws(most: int, values: int) -> int:
+    """``most`` draws a chain, or fewer if each holds so many ``values`` that memory matters."""
+    return min(most, _MOST_VALUES // (CHAINS * values))
 
 
 def draw_classes(chances: Any, rng: np.random.Generator) -> Any:

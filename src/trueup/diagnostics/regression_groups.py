@@ -8,7 +8,7 @@ from scipy import stats
 from scipy.special import logsumexp
 
 from trueup.arrays import Floats
-from trueup.diagnostics.groups import Groups, as_tree, flattened
+from trueup.diagnostics.groups import Groups, as_tree, default_draws
 from trueup.errors import InputError
 from trueup.residual import draws as exact
 from trueup.residual import nuts
@@ -19,7 +19,6 @@ from trueup.residual.regression.posterior import prior_mixture
 from trueup.residual.regressor import ResidualRegressor
 from trueup.residual.sampled import SampledPosterior
 
-_MOST_VALUES = 20_000_000
 _SHOWN = ("amplitude", "noise", "degrees_of_freedom", "unevenness")
 
 
@@ -113,7 +112,7 @@ def _closed_form(
         )
     mixture = prior_mixture(model.prior or Prior(), training.points, rng)[0]
     if chains is None:
-        draws = draws or min(1000, _MOST_VALUES // (nuts.CHAINS * len(targets)))
+        draws = draws or default_draws(1000, len(targets))
         hyper = exact.draw_hyperparameters(mixture, targets, nuts.CHAINS * draws, rng)
         log_noise = -np.log(hyper.noise)
     else:
@@ -140,7 +139,7 @@ def _closed_form(
             "kernel": np.log(mixture.weights)[hyper.kernel],
         },
         "sample_stats": {"kernel": hyper.kernel, "diverging": np.zeros(count, dtype=bool)}
-        | (flattened(chains.stats) if chains else {}),
+        | (nuts.flattened(chains.stats) if chains else {}),
         "constant_data": {
             "kernel_prior": mixture.weights,
             "kernel_probability": np.bincount(hyper.kernel, minlength=kernels) / count,
@@ -156,7 +155,7 @@ def _sampled(model: ResidualRegressor, conditional: bool, rng: np.random.Generat
 
     noise, training, chains = model.posterior_.model, model.training_, model.chains_
     assert chains is not None
-    sites, densities = flattened(chains.sites), flattened(chains.log_prior)
+    sites, densities = chains.flat_sites, nuts.flattened(chains.log_prior)
     unobserved = noise.data(training) | {"residuals": None}
     before = nuts.sample_prior(residual_model, unobserved, len(sites["noise"]), rng)
 
@@ -168,7 +167,7 @@ def _sampled(model: ResidualRegressor, conditional: bool, rng: np.random.Generat
     densities["amplitude"] = densities["size"] + np.log(sites["noise"])
     groups = {
         "log_prior": {name: densities[name] for name in _SHOWN if name in densities},
-        "sample_stats": flattened(chains.stats),
+        "sample_stats": nuts.flattened(chains.stats),
     }
     held_out = None if conditional else noise.held_out(sites, noise.observed(training), rng)
     return _Parts(drawn(sites), drawn(before), held_out, groups, {})

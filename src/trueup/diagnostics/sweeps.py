@@ -13,7 +13,8 @@ from trueup.arrays import Floats
 from trueup.diagnostics.reweighting import PriorFamily
 from trueup.diagnostics.subject import Subject
 from trueup.inputs.black_box import call_black_box
-from trueup.residual.classification.problem import Problem
+from trueup.residual.classification.correction import Terms
+from trueup.residual.classification.label_set import LabelSet
 from trueup.residual.classifier import ResidualClassifier
 from trueup.residual.gate import Gate
 from trueup.residual.prior import Prior
@@ -87,21 +88,27 @@ def _gate_record(gate: Gate) -> Record:
     return {"gate_probability": gate.probability, "gate_open": gate.is_open}
 
 
+def _held_out(label_set: LabelSet, terms: Terms) -> Floats:
+    return terms.correction().combine(label_set.training.design.logits[terms.rows], terms.values)
+
+
 class ClassifierSweep:
     """Refits a classifier's labelled rows under other priors, and re-estimates f0's error rate."""
 
     def __init__(self, model: ResidualClassifier, subject: Subject) -> None:
         self.model, self.subject = model, subject
-        self.problem = problem = model.labelled_problem()
-        labels, counts = problem.training.labels, problem.class_counts
+        self.label_set = label_set = model.label_set()
+        # With very many labels, the terms are weighed and scored on a sample of them.
+        terms, counts = label_set.terms(), label_set.class_counts
+        self.f0, self.scored_labels = label_set.f0[terms.rows], terms.labels
         self.shares = (counts + 0.5) / (counts + 0.5).sum()
-        self.weights = 1.0 * problem.is_sampled if counts.any() else np.ones(len(labels))
-        if problem.shares is not None:
-            self.shares = softmax(np.log(np.maximum(problem.shares, 1e-6)))
-            self.weights *= (self.shares / np.maximum(counts, 1))[labels]
+        self.weights = 1.0 * (label_set.is_sampled[terms.rows] | ~counts.any())
+        if label_set.shares is not None:
+            self.shares = softmax(np.log(np.maximum(label_set.shares, 1e-6)))
+            self.weights *= (self.shares / np.maximum(counts, 1))[terms.labels]
         self.weights /= self.weights.sum()
-        self.corrected = self._held_out(problem)
-        self.before = self._gated(model.gate_, self.corrected)
+        self.corrected = _held_out(label_set, terms)
+        self.before = model.gate_.blend(self.f0, self.corrected)
         self.losses, self.labels = self._losses()
 
     def with_odds(self, odds: float) -> Record:
@@ -110,27 +117,18 @@ class ClassifierSweep:
     def with_amplitude(self, amplitude: float) -> Record:
         if amplitude == 1:
             return self._as_fitted()
-        training = replace(self.problem.training, amplitude=amplitude)
-        return self._refitted(replace(self.problem, training=training))
+        training = replace(self.label_set.training, amplitude=amplitude)
+        return self._refitted(replace(self.label_set, training=training))
 
     def with_length_scale(self, stretch: float) -> Record:
-        if stretch == 1:
-            return self._as_fitted()
-        design = self.problem.training.design
-        # A power of exp(-decay · distance²) is the same kernel at another length scale.
-        kernels = {
-            name: kernel if name == "linear" else kernel ** (stretch**-2)
-            for name, kernel in design.kernels.items()
-        }
-        training = replace(self.problem.training, design=replace(design, kernels=kernels))
-        return self._refitted(replace(self.problem, training=training))
+        return self._as_fitted() if stretch == 1 else self._refitted(self.model.label_set(stretch))
 
     def with_class_prior(self, shares: Floats, strength: float) -> Record:
         """Only a model of labels that were sampled by class uses the shares itself."""
-        problem, record = self.problem, self._as_fitted()
-        if problem.shares is not None and not np.allclose(shares, self.shares):
-            bias = problem.training.expected_bias + np.log(shares / self.shares)
-            record = self._refitted(problem.with_shares(shares, bias))
+        label_set, record = self.label_set, self._as_fitted()
+        if label_set.shares is not None and not np.allclose(shares, self.shares):
+            bias = label_set.training.expected_bias + np.log(shares / self.shares)
+            record = self._refitted(label_set.with_shares(shares, bias))
         if not (self.labels >= 0).any():
             return record
         known = math.isinf(strength)
@@ -144,14 +142,14 @@ class ClassifierSweep:
             classes=range(len(shares)),
         )
         # That interval takes the labels to be independent.
-        is_independent = problem.training.units.max() + 1 == len(problem.f0)
+        is_independent = label_set.training.units.max() + 1 == len(label_set.f0)
         low, high = estimate.interval if is_independent else (math.nan, math.nan)
         return record | {"risk": estimate.value, "risk_lower": low, "risk_upper": high}
 
     def weightiest_class(self) -> int:
         """The class whose share moves f0's error rate most."""
-        labels, classes = self.problem.training.labels, len(self.shares)
-        wrong = self.problem.f0.argmax(axis=1) != labels
+        labels, classes = self.label_set.training.labels, len(self.shares)
+        wrong = self.label_set.f0.argmax(axis=1) != labels
         rates = (np.bincount(labels, wrong, classes) + wrong.mean()) / (
             np.bincount(labels, minlength=classes) + 1
         )
@@ -160,21 +158,13 @@ class ClassifierSweep:
     def _as_fitted(self) -> Record:
         return self._record(self.model.gate_, self.corrected)
 
-    def _refitted(self, problem: Problem) -> Record:
-        return self._record(
-            problem.gate(self.model.gate_.threshold, self.model.seed_), self._held_out(problem)
-        )
-
-    def _held_out(self, problem: Problem) -> Floats:
-        correction, terms = problem.training.fit_with_terms(np.arange(len(problem.f0)))
-        return correction.combine(problem.training.design.logits, terms)
-
-    def _gated(self, gate: Gate, corrected: Floats) -> Floats:
-        return self.problem.f0 + gate.weight * (corrected - self.problem.f0)
+    def _refitted(self, label_set: LabelSet) -> Record:
+        gate = label_set.gate(self.model.gate_.threshold, self.model.seed_)
+        return self._record(gate, _held_out(label_set, label_set.terms()))
 
     def _record(self, gate: Gate, corrected: Floats) -> Record:
-        after, labels = self._gated(gate, corrected), self.problem.training.labels
-        given = np.stack([after, self.problem.f0])[:, np.arange(len(labels)), labels]
+        after = gate.blend(self.f0, corrected)
+        given = np.stack([after, self.f0])[:, np.arange(len(after)), self.scored_labels]
         loss, f0_loss = -np.log(np.maximum(given, SMALLEST_PROBABILITY)) @ self.weights
         record = _gate_record(gate) | {
             "prediction_change": self.weights @ np.abs(after - self.before).sum(axis=1) / 2,
@@ -194,8 +184,9 @@ class ClassifierSweep:
 
     def _losses(self) -> tuple[Floats, Any]:
         """f0's 0/1 losses on the random labels and a sample of the pool (label -1), if at hand."""
-        table, problem = self.subject.problem, self.problem
-        f0, labels = problem.f0[problem.is_sampled], problem.training.labels[problem.is_sampled]
+        table, label_set = self.subject.problem, self.label_set
+        sampled = label_set.is_sampled
+        f0, labels = label_set.f0[sampled], label_set.training.labels[sampled]
         if table is not None:
             encoder = self.model.class_encoder_
             codes = encoder.codes(table.y)

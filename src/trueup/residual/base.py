@@ -37,6 +37,11 @@ class SavedEstimator(BaseEstimator):
         fitted = {name: value for name, value in vars(self).items() if name.endswith("_")}
         return self.get_params(deep=False) | fitted
 
+    def _check_choices(self, choices: dict[str, tuple[str, ...]]) -> None:
+        for name, allowed in choices.items():
+            if (value := getattr(self, name)) not in allowed:
+                raise InputError(f"{name} must be one of {allowed}, not {value!r}.")
+
     def _remember_columns(self, frame: pd.DataFrame) -> None:
         if len(frame) == 0:
             raise InputError("X has no rows.")

@@ -13,21 +13,23 @@ from trueup.arrays import Bools, Floats, Ints, row_chunks
 from trueup.errors import InputError
 from trueup.inputs.black_box import call_black_box
 from trueup.inputs.classes import VERDICT, ClassData, class_shares, read_classes
-from trueup.inputs.features import CATEGORY, FeatureEncoder
+from trueup.inputs.features import CATEGORY, FeatureEncoder, Features
 from trueup.inputs.rows import as_frame, check_share, row_flags, row_values
 from trueup.inputs.units import find_units, structure_columns
+from trueup.residual import nuts, nystrom
 from trueup.residual.base import BlackBoxEstimator
+from trueup.residual.classification import limits, sites
 from trueup.residual.classification.basis import Basis, Design
 from trueup.residual.classification.correction import Correction
-from trueup.residual.classification.problem import LabelledRows, Problem
+from trueup.residual.classification.label_set import LabelledRows, LabelSet
 from trueup.residual.classification.sampling import looks_sampled_by_class
 from trueup.residual.gate import Gate, check_threshold
+from trueup.residual.prior import check_basis_size
 from trueup.storage import storable
 from trueup.threads import small_matrices
 
-MAX_LABELS = 10_000
 POOL_SAMPLE = 5_000
-_SAMPLINGS = ("auto", "random", "by_class")
+_CHOICES = {"sampling": ("auto", "random", "by_class"), "inference": ("auto", "nuts")}
 
 
 @storable
@@ -53,7 +55,15 @@ class ResidualClassifier(ClassifierMixin, BlackBoxEstimator):
     categorical
         Columns of numbers that are categories.
     random_state
-        Seeds the order of the labels, the folds and the sample of the pool.
+        Seeds the order of the labels, the folds, the sample of the pool, the basis and NUTS.
+    basis_size
+        Expand the kernels on this many labelled rows, up to 4,000, at a cost linear in the number
+        of labels. With no more labels than that, the fit is exact. None is exact up to 2,000
+        labels and takes 1,000 rows beyond, or fewer from 50,000 labels on.
+    inference : {"auto", "nuts"}
+        "auto" is Laplace's method for the weights and biases. "nuts" samples them.
+    draws
+        The length of each of NUTS's four chains, and of its warm-up.
 
     Attributes
     ----------
@@ -65,7 +75,13 @@ class ResidualClassifier(ClassifierMixin, BlackBoxEstimator):
         For each labelled row in table order, the corrected model's probabilities, whatever the
         gate says, from a fit without that row, its copies, its group and any label that is not
         earlier in time. NaN where f0 is missing.
+    convergence_ : Convergence or None
+        How NUTS went, if it was used.
     """
+
+    # Format 1 did not save these.
+    chains_: nuts.Chains | None = None
+    convergence_: nuts.Convergence | None = None
 
     def __init__(
         self,
@@ -77,6 +93,10 @@ class ResidualClassifier(ClassifierMixin, BlackBoxEstimator):
         logits: bool = False,
         categorical: Collection[Any] = (),
         random_state: int | None = 0,
+        *,
+        basis_size: int | None = None,
+        inference: str = "auto",
+        draws: int = 500,
     ) -> None:
         self.f0 = f0
         self.classes = classes
@@ -86,6 +106,9 @@ class ResidualClassifier(ClassifierMixin, BlackBoxEstimator):
         self.logits = logits
         self.categorical = categorical
         self.random_state = random_state
+        self.basis_size = basis_size
+        self.inference = inference
+        self.draws = draws
 
     def fit(
         self,
@@ -110,14 +133,16 @@ class ResidualClassifier(ClassifierMixin, BlackBoxEstimator):
             picked by their covariates or f0 instead of at random.
         """
         check_threshold(self.threshold)
-        _, data, problem = self._prepare(X, y, f0, groups, time, chosen)
-        with small_matrices(len(problem.f0)):
-            gate = problem.gate(self.threshold, self.seed_)
-            self.correction_ = problem.correction(np.arange(len(problem.f0)))
-            held_out = problem.out_of_fold(self.seed_)
-        self.calibration_ = problem.calibration(_gated(gate, problem.f0, held_out))
+        _, data, label_set = self._prepare(X, y, f0, groups, time, chosen)
+        everyone = np.arange(len(label_set.f0))
+        with small_matrices(len(everyone)):
+            gate = label_set.gate(self.threshold, self.seed_)
+            self.correction_, self.chains_ = self._correction(label_set, everyone)
+            held_out = label_set.out_of_fold(self.seed_)
+        self.convergence_ = self.chains_.convergence if self.chains_ else None
+        self.calibration_ = label_set.calibration(gate.blend(label_set.f0, held_out))
         self.out_of_fold_proba_ = np.full((data.labelled.sum(), len(self.classes_)), np.nan)
-        self.out_of_fold_proba_[data.has_f0[data.labelled]] = held_out[problem.units.copy_of]
+        self.out_of_fold_proba_[data.has_f0[data.labelled]] = held_out[label_set.units.copy_of]
         self.gate_ = gate
         return self
 
@@ -132,7 +157,7 @@ class ResidualClassifier(ClassifierMixin, BlackBoxEstimator):
         if not self.gate_.is_open:
             return probabilities
         corrected = self._corrected([self.correction_], frame, probabilities)[0]
-        return _gated(self.gate_, probabilities, corrected)
+        return self.gate_.blend(probabilities, corrected)
 
     def predict(self, X: Any, f0: Any = None) -> np.ndarray:
         """The likeliest class of each row; None where f0 is missing."""
@@ -180,21 +205,24 @@ class ResidualClassifier(ClassifierMixin, BlackBoxEstimator):
         applied, and this estimator is left as it was.
         """
         model = self.__sklearn_clone__()
-        frame, data, problem = model._prepare(X, y, f0, groups, time, chosen)
+        frame, data, label_set = model._prepare(X, y, f0, groups, time, chosen)
         numbers = row_values(folds, frame, "folds").to_numpy()
         if numbers.dtype.kind not in "iu" or numbers.max() < 0:
             raise InputError("folds must give each row a whole number from 0, or -1 for no fold.")
-        label_folds, everyone = numbers[data.labelled & data.has_f0], np.arange(len(problem.f0))
-        corrections = [
-            problem.correction(np.setdiff1d(everyone, problem.units.copy_of[label_folds == fold]))
-            for fold in range(numbers.max() + 1)
-        ]
+        label_folds, everyone = numbers[data.labelled & data.has_f0], np.arange(len(label_set.f0))
+        corrections = []
+        for fold in range(numbers.max() + 1):
+            rows = np.delete(everyone, label_set.units.copy_of[label_folds == fold])
+            corrections.append(model._correction(label_set, rows)[0])
         return model._corrected(corrections, frame, data.probabilities)
 
-    def labelled_problem(self) -> Problem:
-        """The labelled rows as they were fitted, less the pool, for diagnostics that refit them."""
+    def label_set(self, stretch: float = 1.0) -> LabelSet:
+        """The labelled rows as they were fitted, less the pool, for diagnostics that refit them.
+
+        ``stretch`` multiplies the kernels' length scales.
+        """
         check_is_fitted(self)
-        return self.labelled_.problem(self.basis_)[0]
+        return self.labelled_.label_set(self.basis_, stretch)[0]
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "gate_")
@@ -202,10 +230,11 @@ class ResidualClassifier(ClassifierMixin, BlackBoxEstimator):
     @small_matrices()
     def _prepare(
         self, X: Any, y: Any, f0: Any, groups: Any, time: Any, chosen: Any
-    ) -> tuple[pd.DataFrame, ClassData, Problem]:
+    ) -> tuple[pd.DataFrame, ClassData, LabelSet]:
         """Check the inputs, and fit everything that needs no labels."""
-        if self.sampling not in _SAMPLINGS:
-            raise InputError(f"sampling must be one of {_SAMPLINGS}, not {self.sampling!r}.")
+        self._check_choices(_CHOICES)
+        check_basis_size(self.basis_size)
+        nuts.check_draws(self.draws)
         # A refit that fails halfway must not leave a mixture of two models that looks fitted.
         self.__dict__.pop("gate_", None)
         frame = as_frame(X, y, f0)
@@ -217,11 +246,7 @@ class ResidualClassifier(ClassifierMixin, BlackBoxEstimator):
         usable = data.labelled & data.has_f0
         if not usable.any():
             raise InputError("f0 is missing for every labelled row. Label some rows that have it.")
-        if usable.sum() > MAX_LABELS:
-            raise InputError(
-                f"There are {usable.sum():,} labels and the limit is {MAX_LABELS:,}. "
-                "Keep a random sample of them and leave the other rows unlabelled."
-            )
+        limits.check_labels(int(usable.sum()), len(data.classes), self.basis_size, self.inference)
         self.class_encoder_, self.classes_ = data.encoder, data.classes
         self.seed_ = int(np.random.default_rng(self.random_state).integers(2**31))
 
@@ -243,32 +268,57 @@ class ResidualClassifier(ClassifierMixin, BlackBoxEstimator):
         only_verdicts = data.encoder.form == VERDICT and len(exclude) == frame.shape[1]
         marks = np.arange(len(frame)) if only_verdicts else data.probabilities
         units = find_units(frame, usable, data.labels, marks, groups, time)
+        features, basis_rows = self._labelled_features(frame, units.rows)
         labelled = LabelledRows(
             **vars(units),
-            **vars(self.encoder_.transform(frame.iloc[units.rows])),
+            **vars(features),
+            basis_rows=basis_rows,
             labels=data.labels[units.rows],
             f0=data.probabilities[units.rows],
             is_sampled=~row_flags(chosen, frame, "chosen")[units.rows],
         )
-        problem, self.coordinates_ = labelled.problem(self.basis_)
-        problem = self._as_sampled(problem, frame, data)
-        expected_bias = problem.training.expected_bias
-        self.labelled_ = replace(labelled, shares=problem.shares, expected_bias=expected_bias)
-        self.sampling_ = "random" if problem.shares is None else "by_class"
-        return frame, data, problem
+        label_set, self.coordinates_ = labelled.label_set(self.basis_)
+        label_set = self._as_sampled(label_set, frame, data)
+        expected_bias = label_set.training.expected_bias
+        self.labelled_ = replace(labelled, shares=label_set.shares, expected_bias=expected_bias)
+        self.sampling_ = "random" if label_set.shares is None else "by_class"
+        return frame, data, label_set
 
-    def _as_sampled(self, problem: Problem, frame: pd.DataFrame, data: ClassData) -> Problem:
+    def _labelled_features(self, frame: pd.DataFrame, rows: Ints) -> tuple[Features, Ints | None]:
+        """The rows' covariates, in single precision for a basis expansion, and its basis rows."""
+        size = limits.basis_size(len(rows), self.basis_size)
+        if size is None:
+            return self.encoder_.transform(frame.iloc[rows]), None
+        parts = (self.encoder_.transform(frame.iloc[rows[s]]) for s in row_chunks(len(rows), 8192))
+        fields = [(part.numeric.astype(np.float32), part.codes, part.days) for part in parts]
+        features = Features(*map(np.concatenate, zip(*fields, strict=True)))
+        rng = np.random.default_rng([self.seed_, 1])
+        return features, nystrom.basis_rows(features.codes, size, rng)
+
+    def _correction(self, label_set: LabelSet, rows: Ints) -> tuple[Correction, nuts.Chains | None]:
+        """The posterior given the labels of ``rows``, and NUTS's chains if it was asked for."""
+        terms = label_set.training.fit(rows)
+        if self.inference != "nuts":
+            return label_set.correction(terms), None
+        from trueup.residual.models import categorical_model
+
+        chains = nuts.sample(
+            categorical_model, sites.categorical_data(terms), self.draws, self.seed_
+        )
+        return label_set.correction(terms, sites.parameters(chains.flat_sites)), chains
+
+    def _as_sampled(self, label_set: LabelSet, frame: pd.DataFrame, data: ClassData) -> LabelSet:
         """Allow for sampling by class, with the best class shares to be had."""
         stated = None if self.class_prior is None else class_shares(self.class_prior, self.classes_)
-        counts, in_pool = problem.class_counts, data.has_f0 & ~data.labelled
+        counts, in_pool = label_set.class_counts, data.has_f0 & ~data.labelled
         declared = self.sampling == "by_class" or stated is not None
         detected = self.sampling == "auto" and looks_sampled_by_class(counts)
         if not (counts.any() and (declared or detected)):
-            return problem
+            return label_set
         if in_pool.sum() < counts.sum():
-            return problem.by_class(stated, None)
+            return label_set.by_class(stated, None)
         pool = self._design(frame, data.probabilities, self._sample(in_pool))
-        return problem.by_class(stated, pool)
+        return label_set.by_class(stated, pool)
 
     def _sample(self, eligible: Bools) -> Ints:
         rows = np.random.default_rng(self.seed_).permutation(np.flatnonzero(eligible))
@@ -282,7 +332,7 @@ class ResidualClassifier(ClassifierMixin, BlackBoxEstimator):
         """(corrections, rows, classes) probabilities, in chunks of bounded size."""
         result = np.full((len(corrections), *f0.shape), np.nan)
         present = np.flatnonzero(~np.isnan(f0[:, 0]))
-        width = 8 * f0.shape[1] + corrections[0].duals.shape[1] + len(corrections[0].slopes)
+        width = 8 * f0.shape[1] + max(map(len, corrections[0].duals)) + len(corrections[0].slopes)
         for chunk in row_chunks(len(present), int(np.clip(2_000_000 // width, 128, 2048))):
             design = self._design(frame, f0, present[chunk])
             for out, correction in zip(result, corrections, strict=True):
@@ -290,8 +340,8 @@ class ResidualClassifier(ClassifierMixin, BlackBoxEstimator):
         return result
 
 
-def _gated(gate: Gate, f0: Floats, corrected: Floats) -> Floats:
-    if not gate.is_open:
-        return f0
-    mixed = (1 - gate.weight) * f0 + gate.weight * corrected
-    return mixed / mixed.sum(axis=1, keepdims=True)
+def gate_alone(model: ResidualClassifier, X: Any, y: Any, f0: Any, groups: Any, time: Any) -> Gate:
+    """The gate that ``model.fit`` would give, without the cost of fitting what predicts."""
+    label_set = model._prepare(X, y, f0, groups, time, None)[2]
+    with small_matrices(len(label_set.f0)):
+        return label_set.gate(model.threshold, model.seed_)

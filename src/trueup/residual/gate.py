@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import pandas as pd
 from scipy.special import expit
 
+from trueup.arrays import Floats
 from trueup.errors import InputError, NumericalError
 from trueup.results import Result
 from trueup.storage import storable
@@ -68,6 +69,13 @@ class Gate(Result):
     def weight(self) -> float:
         """Share of the correction that predictions take: `probability` if open, else zero."""
         return self.probability if self.is_open else 0.0
+
+    def blend(self, f0: Floats, corrected: Floats) -> Floats:
+        """(rows, classes) probabilities, moved by `weight` from f0's to the corrected ones."""
+        if not self.is_open:
+            return f0
+        mixed = (1 - self.weight) * f0 + self.weight * corrected
+        return mixed / mixed.sum(axis=1, keepdims=True)
 
     def headline(self) -> str:
         if not self.has_enough_units:

@@ -12,6 +12,7 @@ import numpyro.distributions as dist
 from jax import Array, vmap
 from jax.scipy.special import logsumexp
 
+from trueup.residual.classification.sites import sample_laplace
 from trueup.residual.nuts import sample, sample_prior
 
 __all__ = [
@@ -20,6 +21,7 @@ __all__ = [
     "marginal_model",
     "residual_model",
     "sample",
+    "sample_laplace",
     "sample_prior",
     "scales",
     "spectral_model",

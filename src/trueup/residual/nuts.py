@@ -14,6 +14,7 @@ from trueup.results import Result
 from trueup.storage import storable
 
 CHAINS = 4
+MOST_LABELS = 2000
 _ACCEPTANCES = (0.85, 0.99)
 _GOOD_RHAT, _HOPELESS_RHAT = 1.02, 1.2
 _GOOD_SIZE = 200
@@ -64,9 +65,23 @@ class Chains:
     stats: dict[str, Any]
     convergence: Convergence
 
+    @property
+    def flat_sites(self) -> dict[str, Any]:
+        return flattened(self.sites)
+
     def flat(self, site: str) -> Any:
         """One site's draws, chain after chain."""
-        return self.sites[site].reshape(-1, *self.sites[site].shape[2:])
+        return self.flat_sites[site]
+
+
+def flattened(arrays: dict[str, Any]) -> dict[str, Any]:
+    """(chains, draws, ...) arrays as (chains · draws, ...)."""
+    return {name: part.reshape(-1, *part.shape[2:]) for name, part in arrays.items()}
+
+
+def check_draws(draws: int) -> None:
+    if not (isinstance(draws, int | np.integer) and draws >= 10):
+        raise InputError(f"draws must be a whole number, at least 10 a chain, not {draws!r}.")
 
 
 def sample(
@@ -85,8 +100,8 @@ def sample(
         with jax.enable_x64(True):
             seeds = np.random.default_rng(random_state).integers(2**31, size=CHAINS)
             runs = jax.device_get([run(seed, acceptance, data) for seed in seeds])
-        sites, log_prior, stats = jax.tree.map(lambda *parts: np.stack(parts), *runs)
-        convergence = _convergence([sites[name] for name in log_prior], stats["diverging"])
+        sites, densities, stats = jax.tree.map(lambda *parts: np.stack(parts), *runs)
+        convergence = _convergence([sites[name] for name in densities], stats["diverging"])
         if convergence.is_sound:
             break
     remedy = "Raise draws=, and look for extreme labels or noise that is close to zero."
@@ -94,7 +109,7 @@ def sample(
         raise NumericalError(f"The chains disagree. {convergence.headline()}. {remedy}")
     if not convergence.is_sound:
         warnings.warn(f"{convergence.headline()}. {remedy}", ConvergenceWarning, stacklevel=2)
-    return Chains(sites, log_prior, stats, convergence)
+    return Chains(sites, densities, stats, convergence)
 
 
 def pilot(model: Model, data: dict[str, Any], draws: int, seed: int) -> dict[str, Any]:
@@ -118,24 +133,37 @@ def sample_prior(
         return dict(jax.device_get(draw(key, data)))
 
 
+def log_prior(model: Model, data: dict[str, Any], sites: dict[str, Any]) -> dict[str, Any]:
+    """The (draws,) log density of each latent site, at (draws, ...) ``sites``."""
+    import jax
+
+    with jax.enable_x64(True):
+        return dict(jax.device_get(_log_prior(model, data, sites)))
+
+
+def _log_prior(model: Model, data: dict[str, Any], sites: dict[str, Any]) -> Any:
+    import jax
+    from numpyro import handlers
+
+    def of_one(draw: dict[str, Any]) -> dict[str, Any]:
+        trace = handlers.trace(handlers.substitute(model, draw)).get_trace(**data)
+        return {
+            name: site["fn"].log_prob(site["value"]).sum()
+            for name, site in trace.items()
+            if site["type"] == "sample" and not site["is_observed"]
+        }
+
+    return jax.vmap(of_one)(sites)
+
+
 @lru_cache(maxsize=8)
 def _compiled(model: Model, draws: int, thinning: int) -> Any:
     """One whole chain as one program, which every chain and every refit of that size shares."""
-    if not (isinstance(draws, int | np.integer) and draws >= 10):
-        raise InputError(f"draws must be a whole number, at least 10 a chain, not {draws!r}.")
+    check_draws(draws)
     import jax
-    from numpyro import handlers
     from numpyro.infer import MCMC, NUTS
 
     def run(seed: Any, acceptance: Any, data: dict[str, Any]) -> Any:
-        def log_prior(draw: dict[str, Any]) -> dict[str, Any]:
-            trace = handlers.trace(handlers.substitute(model, draw)).get_trace(**data)
-            return {
-                name: site["fn"].log_prob(site["value"]).sum()
-                for name, site in trace.items()
-                if site["type"] == "sample" and not site["is_observed"]
-            }
-
         kernel = NUTS(model, target_accept_prob=acceptance)
         sampler = MCMC(kernel, num_warmup=draws, num_samples=draws * thinning, progress_bar=False)
         sampler.run(jax.random.key(seed), extra_fields=tuple(_STATS), **data)
@@ -145,7 +173,7 @@ def _compiled(model: Model, draws: int, thinning: int) -> Any:
             (sampler.get_samples(), {new: fields[old] for old, new in _STATS.items()}),
         )
         stats["diverging"] = fields["diverging"].reshape(draws, thinning).any(axis=1)
-        return sites, jax.vmap(log_prior)(sites), stats
+        return sites, _log_prior(model, data, sites), stats
 
     return jax.jit(run)
 

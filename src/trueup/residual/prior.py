@@ -49,7 +49,7 @@ class Prior:
     def __post_init__(self) -> None:
         for name in ("length_scales", "shape_weights"):
             object.__setattr__(self, name, tuple(float(value) for value in getattr(self, name)))
-        scales, weights, size = self.length_scales, self.shape_weights, self.basis_size
+        scales, weights = self.length_scales, self.shape_weights
         rules = {
             "amplitude": (0 < self.amplitude < math.inf, "a positive number"),
             "odds": (0 < self.odds < math.inf, "a positive number"),
@@ -63,11 +63,15 @@ class Prior:
                 len(weights) == 4 and min(weights) >= 0 and 0 < sum(weights) < math.inf,
                 "four weights, none negative and not all zero",
             ),
-            "basis_size": (
-                size is None or (isinstance(size, Integral) and 2 <= size <= LARGEST_BASIS),
-                f"None or a whole number from 2 to {LARGEST_BASIS:,}",
-            ),
         }
         for name, (holds, wanted) in rules.items():
             if not holds:
                 raise InputError(f"Prior's {name} must be {wanted}, not {getattr(self, name)!r}.")
+        check_basis_size(self.basis_size)
+
+
+def check_basis_size(size: int | None) -> None:
+    if not (size is None or (isinstance(size, Integral) and 2 <= size <= LARGEST_BASIS)):
+        raise InputError(
+            f"basis_size must be None or a whole number from 2 to {LARGEST_BASIS:,}, not {size!r}."
+        )

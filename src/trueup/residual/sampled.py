@@ -15,7 +15,6 @@ from trueup.residual.regression.posterior import Fit, Posterior, fit_residual, p
 from trueup.residual.training import Training
 from trueup.storage import storable
 
-MOST_LABELS = 2000
 _DRAWS_FOR_HELD_OUT = 100
 # A miss within this many known standard errors is not wild.
 _EXPLAINED_MISS = 6.0
@@ -73,10 +72,10 @@ class SampledPosterior:
 
 
 def check_labels(residuals: Floats) -> None:
-    if len(residuals) > MOST_LABELS:
+    if len(residuals) > nuts.MOST_LABELS:
         raise InputError(
-            f"There are {len(residuals):,} labels and NUTS takes at most {MOST_LABELS:,}. Fit on a "
-            "random sample, or use the closed form: normal noise and no label_error."
+            f"There are {len(residuals):,} labels and NUTS takes at most {nuts.MOST_LABELS:,}. "
+            "Fit on a random sample, or use the closed form: normal noise and no label_error."
         )
     if len(residuals) < 2 or np.ptp(residuals) <= 1e-9 * np.abs(residuals).max():
         raise InputError(
@@ -109,7 +108,7 @@ def sample_noise_model(
     first = nuts.pilot(residual_model, model.data(training), draws, int(rng.integers(2**31)))
     model = model.guided_by(first, model.observed(training))
     chains = nuts.sample(residual_model, model.data(training), draws, rng)
-    sites = {name: chains.flat(name) for name in chains.sites}
+    sites = chains.flat_sites
     weights = sites["weights"]
     slopes = sites["spread_slopes"].mean(axis=0) if model.spread else np.empty(0)
     log_spread = model.spread_features() @ slopes

@@ -12,12 +12,13 @@ from sklearn.utils.validation import check_is_fitted
 from trueup.arrays import Bools, Floats
 from trueup.inputs.rows import as_frame, check_share
 from trueup.residual.base import BlackBoxEstimator
+from trueup.residual.classification.limits import most_labels
 from trueup.residual.classification.sampling import looks_sampled_by_class
-from trueup.residual.classifier import MAX_LABELS, ResidualClassifier
+from trueup.residual.classifier import ResidualClassifier
 from trueup.selective import audit as tests
 from trueup.selective.guarantee import AuditRecord, Guarantee, Predictions
 from trueup.selective.holdout import Holdout
-from trueup.selective.problem import Problem
+from trueup.selective.inputs import SelectiveInputs
 from trueup.storage import storable
 
 _POOL_SAMPLE = 10_000
@@ -32,7 +33,7 @@ class SelectiveClassifier(ClassifierMixin, BlackBoxEstimator):
     max_error, confidence
         With probability ``confidence`` over the audit, at most ``max_error`` of the accepted
         rows are wrong.
-    f0, classes, threshold, sampling, class_prior, logits, categorical
+    f0, classes, threshold, sampling, class_prior, logits, categorical, basis_size, inference, draws
         As for `ResidualClassifier`.
     random_state
         Seeds the split into training and audit, and the corrected model.
@@ -58,6 +59,10 @@ class SelectiveClassifier(ClassifierMixin, BlackBoxEstimator):
         logits: bool = False,
         categorical: Collection[Any] = (),
         random_state: int | None = 0,
+        *,
+        basis_size: int | None = None,
+        inference: str = "auto",
+        draws: int = 500,
     ) -> None:
         self.max_error = max_error
         self.confidence = confidence
@@ -69,6 +74,9 @@ class SelectiveClassifier(ClassifierMixin, BlackBoxEstimator):
         self.logits = logits
         self.categorical = categorical
         self.random_state = random_state
+        self.basis_size = basis_size
+        self.inference = inference
+        self.draws = draws
 
     def fit(
         self,
@@ -103,11 +111,13 @@ class SelectiveClassifier(ClassifierMixin, BlackBoxEstimator):
         settings = self.get_params(deep=False)
         del settings["max_error"], settings["confidence"]
         structure = {"groups": groups, "time": time, "chosen": chosen}
-        problem = Problem.read(ResidualClassifier(**settings), X, y, f0, structure, skipped, audit)
-        data, rng = problem.data, np.random.default_rng(self.random_state)
-        needed = tests.labels_needed(self.max_error, self._final_level(problem))
-        holdout = problem.hold_out(needed, rng)
-        is_skipped, is_labelled = problem.skipped[holdout.rows], data.labelled[holdout.rows]
+        inputs = SelectiveInputs.read(
+            ResidualClassifier(**settings), X, y, f0, structure, skipped, audit
+        )
+        data, rng = inputs.data, np.random.default_rng(self.random_state)
+        needed = tests.labels_needed(self.max_error, self._final_level(inputs))
+        holdout = inputs.hold_out(needed, rng)
+        is_skipped, is_labelled = inputs.skipped[holdout.rows], data.labelled[holdout.rows]
         guarantee = Guarantee(
             self.max_error,
             self.confidence,
@@ -117,20 +127,21 @@ class SelectiveClassifier(ClassifierMixin, BlackBoxEstimator):
             pending=int((~is_labelled & ~is_skipped).sum()),
         )
         model, withheld = None, holdout.withheld
-        if reason := self._obstacle(problem, guarantee):
+        if reason := self._obstacle(inputs, guarantee):
             guarantee = replace(guarantee, reason=reason)
             nobody = Predictions(np.empty((0, len(data.classes))), np.empty(0, dtype=int))
             self.record_ = AuditRecord(nobody, nobody, np.empty(0), np.empty(0))
         else:
-            model = problem.fit(withheld)
-            self.record_, guarantee = self._audit(problem, model, holdout, guarantee, rng)
+            model = inputs.fit(withheld)
+            self.record_, guarantee = self._audit(inputs, model, holdout, guarantee, rng)
         if not guarantee.holds and (blank := guarantee.pending + guarantee.skipped):
             reason = f"{guarantee.reason}. Fill in the audit's {blank:,} blank rows"
             guarantee = replace(guarantee, reason=reason)
         # With nothing accepted there is no promise to keep, so every label may train.
-        if model is None or (not guarantee.holds and data.labelled.sum() <= MAX_LABELS):
+        limit = most_labels(len(data.classes), self.basis_size, self.inference)
+        if model is None or (not guarantee.holds and data.labelled.sum() <= limit):
             withheld = np.zeros_like(withheld)
-            model = problem.fit(withheld)
+            model = inputs.fit(withheld)
         self.classifier_, self.classes_ = model.set_params(f0=self.f0), model.classes_
         self.trained_ = data.labelled & data.has_f0 & ~withheld
         self.guarantee_ = guarantee
@@ -180,17 +191,17 @@ class SelectiveClassifier(ClassifierMixin, BlackBoxEstimator):
         check_is_fitted(self, "guarantee_")
         return self.classifier_
 
-    def _final_level(self, problem: Problem) -> float:
-        return (1 - self.confidence) * (1 if problem.planned is None else tests.FINAL_SHARE)
+    def _final_level(self, inputs: SelectiveInputs) -> float:
+        return (1 - self.confidence) * (1 if inputs.planned is None else tests.FINAL_SHARE)
 
-    def _obstacle(self, problem: Problem, guarantee: Guarantee) -> str:
+    def _obstacle(self, inputs: SelectiveInputs, guarantee: Guarantee) -> str:
         """Why no audit could pass, or nothing."""
-        data = problem.data
-        sampled = data.labels[data.labelled & ~problem.chosen]
+        data = inputs.data
+        sampled = data.labels[data.labelled & ~inputs.chosen]
         counts = np.bincount(sampled, minlength=len(data.classes))
         implied = self.class_prior is not None or looks_sampled_by_class(counts)
         by_class = implied if self.sampling == "auto" else self.sampling == "by_class"
-        if by_class and problem.planned is None:
+        if by_class and inputs.planned is None:
             return (
                 "the labels were sampled by class, and an audit needs at least "
                 f"{guarantee.labels_needed} rows drawn at random"
@@ -205,35 +216,34 @@ class SelectiveClassifier(ClassifierMixin, BlackBoxEstimator):
 
     def _audit(
         self,
-        problem: Problem,
+        inputs: SelectiveInputs,
         model: ResidualClassifier,
         holdout: Holdout,
         guarantee: Guarantee,
         rng: np.random.Generator,
     ) -> tuple[AuditRecord, Guarantee]:
-        data = problem.data
-        answered = data.labelled | problem.skipped
+        data = inputs.data
+        answered = data.labelled | inputs.skipped
         reached = holdout.rows[answered[holdout.rows]]
         outside = np.setdiff1d(np.flatnonzero(~answered), holdout.rows)
         # Pending rows stay out of the plan, which is then the same at every reading of a sheet.
         rows = np.append(reached, rng.permutation(outside)[:_POOL_SAMPLE])
-        probabilities = problem.predict(model, rows)
+        probabilities = inputs.predict(model, rows)
         scores = tests.confidence_scores(probabilities)
 
         trained = data.labelled & ~holdout.withheld
-        start = data.probabilities[trained]
-        gated = start + model.gate_.weight * (model.out_of_fold_proba_ - start)
+        gated = model.gate_.blend(data.probabilities[trained], model.out_of_fold_proba_)
         practice = Predictions(gated, data.labels[trained]).where_f0_spoke()
         pool = scores[len(reached) :]
         reference = np.append(pool[~np.isnan(pool)], practice.scores)
         size = int(data.has_f0[holdout.rows].sum())
-        allowed = tests.allowed_errors(size, self.max_error, self._final_level(problem))
+        allowed = tests.allowed_errors(size, self.max_error, self._final_level(inputs))
         cuts = tests.plan_cuts(reference, practice.scores, practice.wrong, allowed, rng)
 
         # Only now are the audit's labels looked at.
         audited = Predictions(probabilities[: len(reached)], data.labels[reached]).where_f0_spoke()
         above, errors = tests.count_above(audited.scores, audited.wrong, cuts)
-        if problem.planned is None:
+        if inputs.planned is None:
             passes = errors <= allowed[above]
         else:
             pending, level = size - len(audited.labels), 1 - self.confidence
@@ -242,11 +252,11 @@ class SelectiveClassifier(ClassifierMixin, BlackBoxEstimator):
         record = AuditRecord(practice, audited, grid, (scores >= grid[:, None]).mean(axis=1))
 
         last = int(tests.leading_passes(passes)) - 1
-        if problem.planned is None and (shift := problem.shift(rows, probabilities)).failed:
+        if inputs.planned is None and (shift := inputs.shift(rows, probabilities)).failed:
             reason = f"{shift.headline()}. An audit needs rows drawn at random from the pool"
             return record, replace(guarantee, reason=reason)
         if last < 0:
-            reason = self._shortfall(problem, guarantee, int(above[0]), int(errors[0]))
+            reason = self._shortfall(inputs, guarantee, int(above[0]), int(errors[0]))
             return record, replace(guarantee, reason=reason)
         return record, replace(
             guarantee,
@@ -256,7 +266,9 @@ class SelectiveClassifier(ClassifierMixin, BlackBoxEstimator):
             audit_errors=int(errors[last]),
         )
 
-    def _shortfall(self, problem: Problem, guarantee: Guarantee, rows: int, errors: int) -> str:
+    def _shortfall(
+        self, inputs: SelectiveInputs, guarantee: Guarantee, rows: int, errors: int
+    ) -> str:
         found = (
             f"{errors:,} of the {rows:,} most confident audit rows are "
             f"{'wrong or skipped' if guarantee.skipped else 'wrong'}, which does not show an error "
@@ -265,7 +277,7 @@ class SelectiveClassifier(ClassifierMixin, BlackBoxEstimator):
         if guarantee.pending or guarantee.skipped or errors >= 0.9 * self.max_error * rows:
             return found
         sizes = np.unique(np.geomspace(rows + 1, 1e7, 1000).astype(int))
-        ceilings = tests.error_ceiling(sizes * errors / rows, sizes, self._final_level(problem))
+        ceilings = tests.error_ceiling(sizes * errors / rows, sizes, self._final_level(inputs))
         growth = sizes[np.argmax(ceilings <= self.max_error)] / rows
         labels = int(np.ceil(growth * (guarantee.audit_labels + guarantee.skipped)))
         return f"{found}. At that rate a fresh audit needs about {labels:,} labels"

@@ -18,9 +18,10 @@ from tests.residual.classification.pools import draw
 from trueup.inputs.features import Features
 from trueup.residual.classification import evidence, sampling
 from trueup.residual.classification.basis import Basis
-from trueup.residual.classification.correction import Training, gaussian_process, independent_worth
+from trueup.residual.classification.correction import Training, independent_worth
 from trueup.residual.classification.logits import matching_offsets, unit_length
 from trueup.residual.classification.pool import NEIGHBOURS, neighbour_weights
+from trueup.residual.classification.processes import gaussian_process
 from trueup.residual.classification.sets import SetCalibration
 from trueup.residual.classification.sparse import sparse_regression
 from trueup.residual.classification.weights import WeightPrior, fit_weights
@@ -54,11 +55,13 @@ def test_weights_match_a_general_optimiser_and_its_curvature(seed, scale):
         penalty = gap @ np.linalg.solve(prior.covariance, gap) / 2 + 2 * point[3:] @ point[3:]
         return penalty - counts @ log_softmax(moved, axis=1)[np.arange(25), labels]
 
-    weights, bias, covariance = fit_weights(logits, directions, labels, counts, prior)
+    laplace = fit_weights(logits, directions, labels, counts, prior)
     bounds = [(None, None)] + [(0, None)] * 2 + [(None, None)] * 3
-    mode = np.concatenate([weights, bias])
+    mode = laplace.mode
     assert loss(mode) == pytest.approx(minimize(loss, np.zeros(6), bounds=bounds).fun, abs=0.005)
-    assert_allclose(covariance, np.linalg.inv(approx_hess(mode, loss))[:3, :3], atol=1e-4)
+    assert_allclose(
+        laplace.covariance(3), np.linalg.inv(approx_hess(mode, loss))[:3, :3], atol=1e-4
+    )
 
 
 @pytest.mark.parametrize("steps", [np.arange(6), np.array([0, 0, 1, 2, 2, 3])])

@@ -1,12 +1,14 @@
 """What the residual is built from: directions in logit space, kernels and candidate effects."""
 
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 from scipy.special import softmax
 
-from trueup.arrays import Floats, Ints
+from trueup.arrays import Floats, Ints, row_chunks
 from trueup.inputs.features import Features
 from trueup.residual.classification.logits import (
     centred,
@@ -15,6 +17,7 @@ from trueup.residual.classification.logits import (
     unit_length,
 )
 from trueup.residual.classification.pool import PoolGeometry
+from trueup.residual.classification.processes import LowRank
 from trueup.residual.classification.sparse import candidate_effects
 from trueup.storage import storable
 
@@ -35,6 +38,7 @@ JOINT_MOVE = {
 # Each kernel is exp(-decay |a - b|²) between unit vectors, or a·b if it has no decay.
 _DECAY = {"f0": 1.0, "smooth": 0.5, "local": 1.0}
 NOISE = {"f0": 2.0, "smooth": 0.2, "local": 0.3, "linear": 1.0}
+_DETAILED, _LEAST_SHARE = ("smooth", "linear"), 0.25
 
 type Coordinates = dict[str, Floats]
 
@@ -52,13 +56,14 @@ class Design:
     candidates : (rows, candidates)
         Standardised effects, of which a few may matter.
     kernels
-        Each kernel's (rows, labelled rows) matrix, by name.
+        Each kernel's (rows, basis rows) matrix, by name. In an exact fit, every labelled row is
+        a basis row.
     """
 
     logits: Floats
     directions: Floats
     candidates: Floats
-    kernels: dict[str, Floats]
+    kernels: Mapping[str, Floats | LowRank]
 
     def __getitem__(self, rows: Ints) -> "Design":
         kernels = {name: kernel[rows] for name, kernel in self.kernels.items()}
@@ -112,9 +117,16 @@ class Basis:
         return replace(basis, geometry=geometry, centre=candidates.mean(axis=0), scale=scale)
 
     def design(
-        self, features: Features, f0: Floats, labelled: Coordinates | None = None
+        self,
+        features: Features,
+        f0: Floats,
+        others: Coordinates | None = None,
+        stretch: float = 1.0,
     ) -> tuple[Design, Coordinates]:
-        """The rows' design and coordinates. Kernels compare them to ``labelled``, or themselves."""
+        """The rows' design and coordinates. Kernels compare them to ``others``, or themselves.
+
+        ``stretch`` multiplies the kernels' length scales.
+        """
         logits = centred(np.log(np.maximum(f0, self.floor)))
         directions = [logits, np.broadcast_to(self.balance, logits.shape)]
         coordinates = {"f0": np.sqrt(softmax(logits, axis=1))}
@@ -127,17 +139,46 @@ class Basis:
                 coordinates["linear"] = np.hstack([numbers, categories]) / self._length(numbers)
         effects = candidate_effects(numbers, categories, f0.shape[1], bend=not self.is_embedding)
         kernels = {
-            name: _kernel(coordinates[name], others, _DECAY.get(name))
-            for name, others in (labelled or coordinates).items()
+            name: _kernel(name, coordinates[name], points, stretch)
+            for name, points in (coordinates if others is None else others).items()
         }
         candidates = (effects - self.centre) / self.scale
         return Design(logits, np.stack(directions), candidates, kernels), coordinates
+
+    def expanded_design(
+        self, features: Features, f0: Floats, basis_rows: Ints, stretch: float = 1.0
+    ) -> tuple[Design, Coordinates]:
+        """`design` for many rows, with the kernels expanded on a few, and those few's coordinates.
+
+        The large arrays are filled a chunk at a time, and in single precision.
+        """
+        first, coordinates = self.design(features[basis_rows], f0[basis_rows], {})
+        kernels = {}
+        for name, points in coordinates.items():
+            # The other kernels lose little on fewer rows. All become exact as the basis grows.
+            share = 1.0 if name in _DETAILED else max(len(points) / len(f0), _LEAST_SHARE)
+            points = points[: math.ceil(share * len(points))]
+            kernels[name], needed = LowRank.empty(_kernel(name, points, points, stretch), len(f0))
+            coordinates[name] = points[needed]
+        design = Design(
+            np.empty_like(f0),
+            np.empty((len(first.directions), *f0.shape), np.float32),
+            np.empty((len(f0), first.candidates.shape[1]), np.float32),
+            kernels,
+        )
+        for rows in row_chunks(len(f0), 2048):
+            part = self.design(features[rows], f0[rows], coordinates, stretch)[0]
+            design.logits[rows], design.candidates[rows] = part.logits, part.candidates
+            design.directions[:, rows] = part.directions
+            for name, kernel in kernels.items():
+                kernel.fill(rows, np.asarray(part.kernels[name]))
+        return design, coordinates
 
     def _columns(self, features: Features) -> tuple[Floats, Floats]:
         """The numbers, kept within reach, and the categories' coordinates side by side."""
         levels = zip(self.level_points, features.codes.T, strict=True)
         categories = [np.empty((len(features), 0)), *(points[codes] for points, codes in levels)]
-        return np.clip(features.numeric, -_REACH, _REACH), np.hstack(categories)
+        return np.clip(features.numeric, -_REACH, _REACH, dtype=float), np.hstack(categories)
 
     def _length(self, numbers: Floats) -> float:
         """The typical length of a row of standardised numbers and categories."""
@@ -154,13 +195,13 @@ class Basis:
         return unit_length(np.hstack([unit_length(numbers), unit_length(categories) / 2]))
 
 
-def _kernel(points: Floats, others: Floats, decay: float | None) -> Floats:
+def _kernel(name: str, points: Floats, others: Floats, stretch: float) -> Floats:
     matrix = points @ others.T
-    if decay is None:
+    if name not in _DECAY:
         return matrix
     # Between unit vectors, |a - b|² = 2 - 2 a·b.
     matrix -= 1
-    matrix *= 2 * decay
+    matrix *= 2 * _DECAY[name] / stretch**2
     return np.exp(matrix, out=matrix)
 
 

@@ -3,14 +3,13 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import lapack
 from scipy.special import softmax
 
-from trueup.arrays import Floats, Ints
-from trueup.errors import NumericalError
+from trueup.arrays import Floats, Ints, row_chunks
 from trueup.residual.classification.basis import JOINT_MOVE, NOISE, Design
+from trueup.residual.classification.processes import fit_process
 from trueup.residual.classification.sparse import sparse_regression
-from trueup.residual.classification.weights import WeightPrior, fit_weights
+from trueup.residual.classification.weights import Laplace, WeightPrior, fit_weights
 from trueup.storage import storable
 
 # Logits per unit of residual probability: 1 / p(1 - p) at even odds, shared among the terms.
@@ -18,6 +17,11 @@ _GAIN = 4.0
 _GAIN_SPREAD = 2.5
 _WEIGHT_SPREAD = 0.3
 _BIAS_SPREAD = 0.5
+# The few weights need fewer labels than the processes do: at most so many rows times classes
+# settle them, in the fit that predicts and in those that only test it.
+FINAL_VALUES, TRIAL_VALUES = 2_000_000, 100_000
+_ALWAYS_WEIGHED = 10_000
+_PREDICTING_DRAWS = 200
 
 
 @storable
@@ -27,7 +31,7 @@ class Correction:
 
     Attributes
     ----------
-    duals : (kernels, labelled rows, classes)
+    duals : (basis rows, classes) for each kernel
         Each Gaussian process's mean is its kernel matrix times these; zero for rows left out.
     slopes : (candidates, classes)
     weights : (terms,)
@@ -35,13 +39,17 @@ class Correction:
     spread : (terms, terms)
         The Cholesky factor of the weights' covariance.
     bias : (classes,)
+    deviations : (draws, terms + classes), optional
+        Draws of the weights and biases by NUTS, less their means above. Without them the weights
+        are normal, as Laplace's method has it.
     """
 
-    duals: Floats
+    duals: tuple[Floats, ...]
     slopes: Floats
     weights: Floats
     spread: Floats
     bias: Floats
+    deviations: Floats | None = None
 
     def probabilities(self, design: Design, offsets: Floats | float = 0.0) -> Floats:
         """(rows, classes) predictions for rows whose logits carry ``offsets``."""
@@ -53,14 +61,76 @@ class Correction:
         """Add (terms, rows, classes) to the logits, averaging over the weights' posterior."""
         # With the classes before the rows, NumPy sums over a few classes many times faster.
         terms = np.ascontiguousarray(terms.transpose(0, 2, 1))
-        mode = np.tensordot(self.weights, terms, 1)
-        mode += (logits + self.bias).T
-        # Two points on each axis of the posterior match its mean and covariance.
-        shifts = np.tensordot(np.sqrt(len(terms)) * self.spread.T, terms, 1)
-        total = np.zeros_like(mode)
-        for shift in shifts:
-            total += softmax(np.stack([mode + shift, mode - shift]), axis=1).sum(axis=0)
-        return total.T / (2 * len(terms))
+        centre = np.tensordot(self.weights, terms, 1)
+        centre += (logits + self.bias).T
+        moves = self.deviations
+        if moves is None:
+            # Two points on each axis of the posterior match its mean and covariance.
+            axes = np.sqrt(len(terms)) * np.eye(len(terms))
+            moves = self._normal_moves(np.vstack([axes, -axes]))
+        total = np.zeros_like(centre)
+        for some in row_chunks(len(moves), 1 + 100_000 // max(centre.size, 1)):
+            moved = np.tensordot(moves[some, : len(terms)], terms, 1)
+            moved += centre + moves[some, len(terms) :, None]
+            total += softmax(moved, axis=1).sum(axis=0)
+        return total.T / len(moves)
+
+    def draws(self, count: int, rng: np.random.Generator) -> Floats:
+        """(count, terms + classes) weights and biases, from the posterior that predicts."""
+        centre = np.append(self.weights, self.bias)
+        if self.deviations is not None:
+            return centre + rng.choice(self.deviations, count)
+        return centre + self._normal_moves(rng.normal(size=(count, len(self.weights))))
+
+    def _normal_moves(self, standard: Floats) -> Floats:
+        return np.pad(standard @ self.spread.T, [(0, 0), (0, len(self.bias))])
+
+
+@dataclass(frozen=True)
+class Terms:
+    """The fitted terms, and the multinomial regression that is left: that of their weights.
+
+    Attributes
+    ----------
+    duals, slopes
+        As in `Correction`.
+    rows : (n,)
+        The labelled rows that weigh the terms.
+    values : (terms, n, classes)
+        The terms at those rows, each row's without the labels of its unit.
+    logits : (n, classes)
+        Those rows' logits a priori.
+    worth : (n,)
+        How many independent labels each counts as.
+    expected_bias
+        The part of `logits` that the biases take over in predictions.
+    """
+
+    duals: tuple[Floats, ...]
+    slopes: Floats
+    rows: Ints
+    values: Floats
+    logits: Floats
+    labels: Ints
+    worth: Floats
+    prior: WeightPrior
+    expected_bias: Floats | float
+
+    def laplace(self) -> Laplace:
+        return fit_weights(self.logits, self.values, self.labels, self.worth, self.prior)
+
+    def correction(self, draws: Floats | None = None) -> Correction:
+        """By Laplace's method, or from (draws, terms + classes) draws of the weights and biases."""
+        size, deviations = len(self.values), None
+        if draws is None:
+            laplace = self.laplace()
+            centre, covariance = laplace.mode, laplace.covariance(size)
+        else:
+            centre, covariance = draws.mean(axis=0), np.cov(draws[:, :size].T)
+            kept = draws[:: -(-len(draws) // _PREDICTING_DRAWS)]
+            deviations = kept - kept.mean(axis=0)
+        bias, spread = centre[size:] + self.expected_bias, np.linalg.cholesky(covariance)
+        return Correction(self.duals, self.slopes, centre[:size], spread, bias, deviations)
 
 
 @dataclass(frozen=True)
@@ -86,37 +156,46 @@ class Training:
     expected_bias: Floats | float = 0.0
     amplitude: float = 1.0
 
-    def fit(self, rows: Ints) -> Correction:
-        """The posterior given the labels of ``rows`` alone."""
-        return self.fit_with_terms(rows)[0]
-
-    def fit_with_terms(self, rows: Ints) -> tuple[Correction, Floats]:
-        """`fit`, and the terms of those rows, each row's without the labels of its unit."""
+    def fit(self, rows: Ints, most_values: int = FINAL_VALUES) -> Terms:
+        """The terms given the labels of ``rows`` alone, to be weighed on ``most_values`` logits."""
         design, labels, units = self.design, self.labels[rows], self.units[rows]
         logits = design.logits[rows] + self.offsets[rows] + self.expected_bias
         expected = softmax(logits, axis=1)
         observed = labels[:, None] == np.arange(logits.shape[1])
         residuals = observed - expected
-        # Where f0 is mostly noise, so are its residuals: one process sees only f0's average.
-        about_average = observed - expected.sum(axis=0) / max(len(rows), 1)
-        duals = np.zeros((len(design.kernels), *design.logits.shape))
-        held_out = np.zeros((len(duals) + 1, *logits.shape))
-        for term, (name, kernel) in enumerate(design.kernels.items()):
-            targets = about_average if name == "local" else residuals
-            duals[term, rows], held_out[term] = gaussian_process(
-                kernel[np.ix_(rows, rows)], NOISE[name], targets, units
+        weighed = _sample(len(rows), max(most_values // logits.shape[1], _ALWAYS_WEIGHED))
+        duals, values = [], list(design.directions[:, rows[weighed]])
+        for name, kernel in design.kernels.items():
+            # Where f0 is mostly noise, so are its residuals: one process sees only f0's average.
+            targets = (
+                observed - expected.sum(axis=0) / max(len(rows), 1)
+                if name == "local"
+                else residuals
             )
-        slopes, held_out[-1] = sparse_regression(design.candidates[rows], residuals, units)
-        terms = np.concatenate([design.directions[:, rows], held_out])
-        weights, bias, covariance = fit_weights(
-            logits,
-            terms,
-            labels,
+            dual, held_out = fit_process(kernel, rows, NOISE[name], targets, units, weighed)
+            duals.append(dual)
+            values.append(held_out)
+        rows, residuals, units = rows[weighed], residuals[weighed], units[weighed]
+        slopes, held_out = sparse_regression(design.candidates[rows], residuals, units)
+        return Terms(
+            tuple(duals),
+            slopes,
+            rows,
+            np.stack([*values, held_out]),
+            logits[weighed],
+            labels[weighed],
             independent_worth(residuals, units),
             self.weight_prior(),
+            self.expected_bias,
         )
-        spread = np.linalg.cholesky(covariance)
-        return Correction(duals, slopes, weights, spread, bias + self.expected_bias), terms
+
+    def predict(self, correction: Correction, rows: Ints, *, as_sampled: bool = False) -> Floats:
+        """(rows, classes) predictions for labelled rows: as rows of the pool, or ``as_sampled``."""
+        result = np.empty((len(rows), self.offsets.shape[1]))
+        for some in row_chunks(len(rows), min(4096, 200_000 // result.shape[1])):
+            offsets = self.offsets[rows[some]] if as_sampled else 0.0
+            result[some] = correction.probabilities(self.design[rows[some]], offsets)
+        return result
 
     @property
     def term_names(self) -> list[str]:
@@ -138,27 +217,11 @@ class Training:
         )
 
 
-def gaussian_process(
-    kernel: Floats, noise: float, targets: Floats, units: Ints
-) -> tuple[Floats, Floats]:
-    """Dual coefficients ``(K + noise I)⁻¹ targets``, and each row's mean given the other units.
-
-    With G that inverse, unit u's held-out error is ``G[u, u]⁻¹ duals[u]``. Overwrites ``kernel``.
-    """
-    if len(targets) == 0:
-        return targets, targets
-    kernel.flat[:: len(kernel) + 1] += noise
-    factor, failed = lapack.dpotrf(kernel.T, lower=True, overwrite_a=True)
-    if failed:
-        raise NumericalError("A kernel matrix is not positive definite. Look for extreme values.")
-    root = lapack.dtrtri(factor, lower=True, overwrite_c=True)[0]
-    duals = root.T @ (root @ targets)
-    errors = duals / np.einsum("ij,ij->j", root, root)[:, None]
-    for unit in np.flatnonzero(np.bincount(units) > 1):
-        members = np.flatnonzero(units == unit)
-        columns = root[:, members]
-        errors[members] = np.linalg.solve(columns.T @ columns, duals[members])
-    return duals, targets - errors
+def _sample(rows: int, most: int) -> Ints:
+    """All positions, or ``most`` of them, in order. No label has a say."""
+    if rows <= most:
+        return np.arange(rows)
+    return np.sort(np.random.default_rng(0).choice(rows, most, replace=False))
 
 
 def independent_worth(residuals: Floats, units: Ints) -> Floats:

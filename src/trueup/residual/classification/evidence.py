@@ -6,13 +6,15 @@ import numpy as np
 from scipy.special import logsumexp
 
 from trueup.arrays import Floats, Ints
-from trueup.residual.classification.correction import Training
-from trueup.residual.classification.logits import SMALLEST_PROBABILITY
+from trueup.residual.classification.correction import TRIAL_VALUES, Training
+from trueup.residual.classification.logits import LOWEST_FLOOR
 
 FOLDS = 5
 # Beyond this the gate's probability is 1 to nine digits, so further blocks would change nothing.
 ENOUGH_EVIDENCE = 25.0
 _GROWTH = 1.25
+# After this many rows a fit is dear and gains little from a quarter more, so blocks double.
+_DOUBLING_ROWS = 4000
 # How far the alternatives go from f0 towards the corrected model.
 _BOLDNESS = np.array([0.5, 1.0])
 
@@ -23,8 +25,9 @@ def growing_blocks(steps: Ints) -> Iterator[Split]:
     """Each block of consecutive ``steps`` (numbered from 0), after the rows that precede it."""
     start = 0
     while start <= steps.max():
-        stop = max(start + 2, int(_GROWTH * start))
-        yield np.flatnonzero(steps < start), np.flatnonzero((start <= steps) & (steps < stop))
+        earlier = np.flatnonzero(steps < start)
+        stop = max(start + 2, int((_GROWTH if len(earlier) < _DOUBLING_ROWS else 2) * start))
+        yield earlier, np.flatnonzero((start <= steps) & (steps < stop))
         start = stop
 
 
@@ -38,13 +41,12 @@ def log_evidence(training: Training, f0: Floats, steps: Ints) -> float:
     labels = training.labels
     sampled = f0 * np.exp(training.offsets)
     null = sampled[np.arange(len(f0)), labels] / sampled.sum(axis=1)
-    null = np.maximum(null, SMALLEST_PROBABILITY)
+    null = np.maximum(null, LOWEST_FLOOR)
     share_of_unit = 1 / np.bincount(steps)[steps]
     totals = np.zeros(len(_BOLDNESS))
     for earlier, block in growing_blocks(steps):
-        predicted = training.fit(earlier).probabilities(
-            training.design[block], training.offsets[block]
-        )
+        correction = training.fit(earlier, TRIAL_VALUES).correction()
+        predicted = training.predict(correction, block, as_sampled=True)
         ratios = predicted[np.arange(len(block)), labels[block]] / null[block]
         mixed = 1 - _BOLDNESS + np.outer(ratios, _BOLDNESS)
         totals += share_of_unit[block] @ np.log(np.maximum(mixed, 1e-300))

@@ -4,7 +4,8 @@ import numpy as np
 
 from trueup.arrays import Floats
 
-SMALLEST_PROBABILITY = 1e-9
+# The least that a zero in f0 may stand for.
+LOWEST_FLOOR = 1e-9
 
 
 def centred(logits: Floats) -> Floats:
@@ -24,7 +25,7 @@ def probability_floor(probabilities: Floats) -> float:
     Verdicts thus become mild opinions, while a softmax keeps the information in its tails.
     """
     smallest = probabilities.min(where=probabilities > 0, initial=1.0)
-    return float(np.clip(smallest / 10, SMALLEST_PROBABILITY, 0.05 / probabilities.shape[1]))
+    return float(np.clip(smallest / 10, LOWEST_FLOOR, 0.05 / probabilities.shape[1]))
 
 
 def matching_offsets(probabilities: Floats, shares: Floats, steps: int = 20) -> Floats:

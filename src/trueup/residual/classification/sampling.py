@@ -4,7 +4,7 @@ import numpy as np
 from scipy.special import comb, expit, softmax
 from scipy.stats import chi2
 
-from trueup.arrays import Floats, Ints
+from trueup.arrays import Bools, Floats, Ints
 from trueup.residual.classification.logits import matching_offsets
 
 # If f0's idea of a class's share is wrong, then typically by a factor of two.
@@ -38,9 +38,10 @@ def log_shares(amounts: Floats | Ints) -> Floats:
     return np.log(np.maximum(amounts / amounts.sum(), 1e-6))
 
 
-def sampling_offsets(counts: Ints, shares: Floats) -> Floats:
-    """``log(n_c / (n θ_c))``: what sampling by class adds to the logits of a labelled row."""
-    return log_shares(counts) - log_shares(shares)
+def sampling_offsets(labels: Ints, is_sampled: Bools, shares: Floats) -> Floats:
+    """(rows, classes) ``log(n_c / (n θ_c))``: what sampling by class adds to its rows' logits."""
+    counts = np.bincount(labels[is_sampled], minlength=len(shares))
+    return np.outer(is_sampled, log_shares(counts) - log_shares(shares))
 
 
 def implied_shares(f0: Floats, counts: Ints) -> Floats:

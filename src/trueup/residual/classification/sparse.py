@@ -40,13 +40,14 @@ def sparse_regression(candidates: Floats, targets: Floats, units: Ints) -> tuple
         return np.zeros((count, classes)), np.zeros_like(targets)
     folds = np.unique(units, return_inverse=True)[1] % _FOLDS
     # One fit for each fold left out, and a last one on every row, all computed together.
-    kept = (folds[:, None] != np.arange(_FOLDS + 1)).astype(float)
+    kept = (folds[:, None] != np.arange(_FOLDS + 1)).astype(candidates.dtype)
+    targets = targets.astype(candidates.dtype, copy=False)
     signal = _EFFECT_SIZE * (candidates**2).T @ kept
     shrinkage = _EFFECT_SIZE / (1 + signal)
     penalty = (classes - 1) * np.log1p(signal) / 2 + np.log(count)
     freedom = np.maximum(kept.sum(axis=0), 1) * (classes - 1)
-    slopes = np.zeros((count, _FOLDS + 1, classes))
-    fitted = np.zeros((rows, _FOLDS + 1, classes))
+    slopes = np.zeros((count, _FOLDS + 1, classes), candidates.dtype)
+    fitted = np.zeros((rows, _FOLDS + 1, classes), candidates.dtype)
     for _ in range(_EFFECTS):
         left = kept[:, :, None] * (targets[:, None] - fitted)
         noise = np.einsum("nfk,nfk->f", left, left) / freedom + 1e-12

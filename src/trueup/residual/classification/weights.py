@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import softmax
+from scipy.special import log_ndtr, ndtri_exp, softmax
 
 from trueup.arrays import Bools, Floats, Ints
 from trueup.errors import NumericalError
@@ -11,6 +11,7 @@ from trueup.errors import NumericalError
 _MAX_STEPS = 100
 # In nats: far below the half nat that one posterior standard deviation is worth.
 _TOLERANCE = 1e-3
+_SWEEPS = 200
 
 
 @dataclass(frozen=True)
@@ -26,21 +27,50 @@ class WeightPrior:
     bias_spread: float
 
 
+@dataclass(frozen=True)
+class Laplace:
+    """The log posterior of the weights, then the biases, to second order about its `mode`.
+
+    The `gradient` of its negative is zero, except for a weight that rests on its bound of zero.
+    """
+
+    mode: Floats
+    gradient: Floats
+    hessian: Floats
+    non_negative: Bools
+
+    def covariance(self, size: int) -> Floats:
+        """That of the first ``size`` parameters, were none of them cut off."""
+        return np.linalg.solve(self.hessian, np.eye(len(self.mode), size))[:size]
+
+    def draws(self, count: int, rng: np.random.Generator) -> Floats:
+        """(count, parameters) independent draws from the normal, cut off as the prior is."""
+        covariance, cut = self.covariance(len(self.mode)), np.flatnonzero(self.non_negative)
+        centre = self.mode - covariance @ self.gradient
+        draws = rng.multivariate_normal(centre, covariance, count, method="cholesky")
+        precision = np.linalg.inv(covariance[np.ix_(cut, cut)])
+        # Each draw runs its own Gibbs chain over the few weights that are cut off.
+        gaps = np.maximum(draws[:, cut], 0) - centre[cut]
+        for _ in range(_SWEEPS):
+            for position, row in enumerate(precision):
+                mean, spread = gaps[:, position] - gaps @ row / row[position], row[position] ** -0.5
+                log_above = log_ndtr((mean + centre[cut[position]]) / spread)
+                gaps[:, position] = mean - spread * ndtri_exp(log_above - rng.exponential(1, count))
+        # The other parameters follow by their regression on those.
+        return draws + (gaps + centre[cut] - draws[:, cut]) @ precision @ covariance[cut]
+
+
 def fit_weights(
-    logits: Floats, directions: Floats, labels: Ints, counts: Floats, prior: WeightPrior
-) -> tuple[Floats, Floats, Floats]:
+    logits: Floats, directions: Floats, labels: Ints, worth: Floats, prior: WeightPrior
+) -> Laplace:
     """The posterior of ``softmax(logits + Σ weights[m] directions[m] + bias)``.
 
     Parameters
     ----------
     logits : (rows, classes)
     directions : (directions, rows, classes)
-    labels, counts : (rows,)
+    labels, worth : (rows,)
         Each row's class, and how many independent labels it is worth.
-
-    Returns
-    -------
-    The weights and the bias at the mode, and the weights' covariance.
     """
     size, rows, classes = directions.shape
     flat, observed = directions.reshape(size, -1), (np.arange(rows), labels)
@@ -53,20 +83,19 @@ def fit_weights(
         moved = logits + (point[:size] @ flat).reshape(rows, classes) + point[size:]
         fitted = softmax(moved, axis=1)
         penalty = (point - centre) @ precision @ (point - centre) / 2
-        return penalty - counts @ np.log(fitted[observed] + 1e-300), fitted
+        return penalty - worth @ np.log(fitted[observed] + 1e-300), fitted
 
     point = centre
     loss, fitted = evaluate(point)
     for _ in range(_MAX_STEPS):
-        errors = counts[:, None] * fitted
-        errors[observed] -= counts
+        errors = worth[:, None] * fitted
+        errors[observed] -= worth
         gradient = np.concatenate([flat @ errors.ravel(), errors.sum(axis=0)])
         gradient += precision @ (point - centre)
-        hessian = precision + _information(directions, fitted, counts)
+        hessian = precision + _information(directions, fitted, worth)
         step = _newton_step(gradient, hessian, point <= lowest)
         if -gradient @ step < 2 * _TOLERANCE:
-            covariance = np.linalg.solve(hessian, np.eye(size + classes, size))[:size]
-            return point[:size], point[size:], covariance
+            return Laplace(point, gradient, hessian, prior.non_negative)
         for length in 0.5 ** np.arange(40):
             trial = np.maximum(point + length * step, lowest)
             trial_loss, fitted = evaluate(trial)
@@ -78,9 +107,9 @@ def fit_weights(
     )
 
 
-def _information(directions: Floats, fitted: Floats, counts: Floats) -> Floats:
+def _information(directions: Floats, fitted: Floats, worth: Floats) -> Floats:
     """Fisher information of the weights, then the biases: their covariance under ``fitted``."""
-    size, mass = len(directions), counts[:, None] * fitted
+    size, mass = len(directions), worth[:, None] * fitted
     deviations = directions - np.einsum("mnk,nk->mn", directions, fitted)[:, :, None]
     weighted = deviations * mass
     information = np.empty((size + fitted.shape[1],) * 2)

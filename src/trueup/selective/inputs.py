@@ -20,7 +20,7 @@ from trueup.selective.holdout import Holdout, copy_units, draw_holdout
 
 
 @dataclass(frozen=True)
-class Problem:
+class SelectiveInputs:
     """One call's inputs.
 
     Attributes

@@ -11,14 +11,14 @@ from trueup.inputs.features import Features
 from trueup.inputs.units import Units
 from trueup.residual.classification import evidence, sampling
 from trueup.residual.classification.basis import Basis, Coordinates, Design
-from trueup.residual.classification.correction import Correction, Training
+from trueup.residual.classification.correction import TRIAL_VALUES, Correction, Terms, Training
 from trueup.residual.classification.sets import SetCalibration
 from trueup.residual.gate import Gate
 from trueup.storage import storable
 
 
 @dataclass(frozen=True)
-class Problem:
+class LabelSet:
     """The distinct labelled rows.
 
     Attributes
@@ -54,13 +54,13 @@ class Problem:
         return replace(self.with_shares(shares, shift), pool=pool if stated is None else None)
 
     def with_shares(self, shares: Floats, expected_bias: Floats | float) -> Self:
-        offsets = np.outer(self.is_sampled, sampling.sampling_offsets(self.class_counts, shares))
+        offsets = sampling.sampling_offsets(self.training.labels, self.is_sampled, shares)
         training = replace(self.training, offsets=offsets, expected_bias=expected_bias)
         return replace(self, training=training, shares=shares)
 
-    def correction(self, rows: Ints) -> Correction:
-        """Fit on ``rows``; if the pool's class shares were a guess, let the fit improve on it."""
-        correction, terms = self.training.fit_with_terms(rows)
+    def correction(self, terms: Terms, draws: Floats | None = None) -> Correction:
+        """`Terms.correction`; if the pool's class shares were a guess, it improves on them."""
+        correction, rows = terms.correction(draws), terms.rows
         if self.pool is None or self.shares is None:
             return correction
         sampled = self.is_sampled[rows]
@@ -68,7 +68,7 @@ class Problem:
         even = -sampling.log_shares(self.shares)
         shift = sampling.share_shift(
             correction.probabilities(self.pool, even),
-            correction.combine(self.training.design.logits[rows] + even, terms)[sampled],
+            correction.combine(self.training.design.logits[rows] + even, terms.values)[sampled],
             self.training.labels[rows][sampled],
             self.shares,
         )
@@ -86,11 +86,16 @@ class Problem:
         at_cap = log_factor > evidence.ENOUGH_EVIDENCE
         return Gate(log_factor, int(orders[0].max()) + 1, threshold, at_cap=at_cap)
 
+    def terms(self) -> Terms:
+        """The terms given every label."""
+        return self.training.fit(np.arange(len(self.f0)))
+
     def out_of_fold(self, seed: int) -> Floats:
         """Each row's probabilities from a fit without it, its group or any label not earlier."""
         held_out, units = np.empty_like(self.f0), self.units
         for train, test in evidence.honest_splits(len(self.f0), units.groups, units.times, seed):
-            held_out[test] = self.correction(train).probabilities(self.training.design[test])
+            correction = self.correction(self.training.fit(train, TRIAL_VALUES))
+            held_out[test] = self.training.predict(correction, test)
         return held_out
 
     def calibration(self, held_out: Floats) -> SetCalibration:
@@ -108,7 +113,10 @@ class Problem:
 @storable
 @dataclass(frozen=True)
 class LabelledRows:
-    """What a saved model keeps to rebuild its `Problem`: the fields of `Units` and `Features`."""
+    """What a saved model keeps to rebuild its `LabelSet`: the fields of `Units` and `Features`.
+
+    The kernels are expanded on `basis_rows`, or exact if that is None.
+    """
 
     rows: Ints
     copy_of: Ints
@@ -122,13 +130,28 @@ class LabelledRows:
     is_sampled: Bools
     shares: Floats | None = None
     expected_bias: Floats | float = 0.0
+    basis_rows: Ints | None = None
 
-    def problem(self, basis: Basis) -> tuple[Problem, Coordinates]:
-        """The problem, and the rows' coordinates under each kernel."""
-        units = Units(self.rows, self.copy_of, self.groups, self.times)
-        design, coordinates = basis.design(Features(self.numeric, self.codes, self.days), self.f0)
-        training = Training(design, self.labels, units.partitions()[0], np.zeros_like(self.f0))
-        problem = Problem(training, self.f0, units, self.is_sampled)
-        if self.shares is not None:
-            problem = problem.with_shares(self.shares, self.expected_bias)
-        return problem, coordinates
+    def label_set(self, basis: Basis, stretch: float = 1.0) -> tuple[LabelSet, Coordinates]:
+        """The labels, ready to fit, and the basis rows' coordinates under each kernel."""
+        features = Features(self.numeric, self.codes, self.days)
+        if self.basis_rows is None:
+            design, coordinates = basis.design(features, self.f0, stretch=stretch)
+        else:
+            design, coordinates = basis.expanded_design(features, self.f0, self.basis_rows, stretch)
+        units = self.units
+        training = Training(
+            design, self.labels, units.partitions()[0], self.offsets, self.expected_bias
+        )
+        return LabelSet(training, self.f0, units, self.is_sampled, self.shares), coordinates
+
+    @property
+    def offsets(self) -> Floats:
+        """(rows, classes): what sampling by class adds to the logits."""
+        if self.shares is None:
+            return np.zeros(self.f0.shape)
+        return sampling.sampling_offsets(self.labels, self.is_sampled, self.shares)
+
+    @property
+    def units(self) -> Units:
+        return Units(self.rows, self.copy_of, self.groups, self.times)

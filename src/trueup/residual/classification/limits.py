@@ -1,0 +1,37 @@
+"""How many labels the classifier takes, and how large a basis it gives them."""
+
+from trueup.errors import InputError
+from trueup.residual import nuts
+from trueup.residual.nystrom import MOST_EXACT_LABELS
+
+_MOST_LABELS = 100_000
+_MOST_LOGITS = 10_000_000
+_DEFAULT_SIZE = 1000
+# Labels times basis rows: each of up to four kernels keeps that many features.
+_DEFAULT_FEATURES, _MOST_FEATURES = 50_000_000, 200_000_000
+
+
+def most_labels(classes: int, basis_size: int | None, inference: str) -> int:
+    if inference == "nuts":
+        return nuts.MOST_LABELS
+    return min(_MOST_LABELS, _MOST_LOGITS // classes, _MOST_FEATURES // (basis_size or 1))
+
+
+def check_labels(labels: int, classes: int, basis_size: int | None, inference: str) -> None:
+    if labels <= (limit := most_labels(classes, basis_size, inference)):
+        return
+    cause, remedy = "" if limit == _MOST_LABELS else f" with {classes:,} classes", ""
+    if labels <= most_labels(classes, None, "auto"):
+        setting = "inference" if inference == "nuts" else "basis_size"
+        cause, remedy = f" with this {setting}", f", or leave {setting} at its default"
+    raise InputError(
+        f"There are {labels:,} labels and the limit is {limit:,}{cause}. "
+        f"Keep a random sample of them and leave the other rows unlabelled{remedy}."
+    )
+
+
+def basis_size(labels: int, asked: int | None) -> int | None:
+    """How many rows carry the basis expansion, or None for the exact fit."""
+    if labels <= (asked or MOST_EXACT_LABELS):
+        return None
+    return asked or min(_DEFAULT_SIZE, _DEFAULT_FEATURES // labels)

@@ -1,0 +1,161 @@
+"""Gaussian-process regression with held-out means: exact, or expanded on a few basis rows."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from scipy.linalg import blas, lapack, solve_triangular
+
+from trueup.arrays import Bools, Floats, Ints, row_chunks
+from trueup.errors import NumericalError
+from trueup.residual.nystrom import times_lower, whitening
+
+# Even 100,000 labels cannot tell a direction with less variance than this from the noise.
+_SMALLEST_PIVOT = 1e-7
+_CHUNK = 2048
+
+
+@dataclass(frozen=True)
+class LowRank:
+    """Stands in for a kernel's (rows, basis rows) matrix: it takes ``[rows]`` and ``@ duals``.
+
+    Attributes
+    ----------
+    features : (rows, rank) float32
+        ``kernel @ whiten``. Their inner products are the Nyström kernel.
+    gram : (rank, rank)
+        ``featuresᵀ features``, summed over all labelled rows.
+    """
+
+    features: Floats
+    gram: Floats
+    whiten: Floats
+
+    @classmethod
+    def empty(cls, covariance: Floats, rows: int) -> tuple[Self, Ints]:
+        """Room for ``rows``, and which basis rows it needs, from the kernel among them."""
+        needed, whiten = whitening(covariance, _SMALLEST_PIVOT)
+        return cls(np.empty((rows, len(needed)), np.float32), np.zeros_like(whiten), whiten), needed
+
+    def fill(self, rows: slice, kernel: Floats) -> None:
+        """Take in the kernel of some more rows."""
+        self.features[rows] = times_lower(kernel, self.whiten, np.empty_like(kernel))
+        np.add(self.gram, _gram(self.features[rows]), out=self.gram)
+
+    def __getitem__(self, rows: Ints) -> Self:
+        return replace(self, features=self.features[rows])
+
+    def __matmul__(self, duals: Floats) -> Floats:
+        return self.features @ solve_triangular(self.whiten, duals, lower=True).astype(np.float32)
+
+    def chunks(self, rows: Ints) -> Iterator[tuple[slice, Floats]]:
+        return ((some, self.features[rows[some]]) for some in row_chunks(len(rows), _CHUNK))
+
+    def gram_of(self, rows: Ints) -> Floats:
+        if 2 * len(rows) > len(self.features):
+            return self.gram - self.gram_of(np.delete(np.arange(len(self.features)), rows))
+        return sum((_gram(part) for _, part in self.chunks(rows)), np.zeros_like(self.gram))
+
+    def project(self, rows: Ints, targets: Floats) -> Floats:
+        """``features[rows]ᵀ targets``."""
+        total, single = np.zeros((len(self.gram), targets.shape[1])), targets.astype(np.float32)
+        return sum((part.T @ single[some] for some, part in self.chunks(rows)), total)
+
+
+def fit_process(
+    kernel: Floats | LowRank, rows: Ints, noise: float, targets: Floats, units: Ints, asked: Ints
+) -> tuple[Floats, Floats]:
+    """The coefficients of ``kernel``'s columns given ``rows``, and held-out means.
+
+    ``targets`` and ``units`` have an entry for each of ``rows``, and ``asked`` holds positions
+    among them. The mean of each of those is given the other units.
+    """
+    if not isinstance(kernel, LowRank):
+        duals: Floats = np.zeros((len(kernel), targets.shape[1]))
+        duals[rows], held_out = gaussian_process(kernel[np.ix_(rows, rows)], noise, targets, units)
+        return duals, held_out[asked]
+    if len(rows) > len(kernel.gram):
+        return _ridge(kernel, rows, noise, targets, units, asked)
+    features = kernel.features[rows].astype(float)
+    duals, held_out = gaussian_process(features @ features.T, noise, targets, units)
+    return kernel.whiten @ (features.T @ duals), held_out[asked]
+
+
+def gaussian_process(
+    kernel: Floats, noise: float, targets: Floats, units: Ints
+) -> tuple[Floats, Floats]:
+    """Dual coefficients ``(K + noise I)⁻¹ targets``, and each row's mean given the other units.
+
+    With G that inverse, unit u's held-out error is ``G[u, u]⁻¹ duals[u]``. Overwrites ``kernel``.
+    """
+    if len(targets) == 0:
+        return targets, targets
+    root = _inverse_root(kernel, noise)
+    duals = root.T @ (root @ targets)
+    errors = duals / np.einsum("ij,ij->j", root, root)[:, None]
+    for members in _units_by_size(units, np.bincount(units)[units] > 1):
+        columns = root.T[members]
+        errors[members] = np.linalg.solve(columns @ columns.mT, duals[members])
+    return duals, targets - errors
+
+
+def _ridge(
+    kernel: LowRank, rows: Ints, noise: float, targets: Floats, units: Ints, asked: Ints
+) -> tuple[Floats, Floats]:
+    """The same posterior in the space of the features, at a cost linear in the rows.
+
+    With H the hat matrix, unit u's held-out error is ``(I - H[u, u])⁻¹`` times its fitted error.
+    """
+    gram, projected = kernel.gram_of(rows), kernel.project(rows, targets)
+    root = _inverse_root(gram.copy(), noise)
+    slopes = root.T @ (root @ projected)
+    held_out = np.empty_like(targets)
+    for members in _units_by_size(units, np.isin(units, units[asked])):
+        size = members.shape[1]
+        if size > max(len(root) // 2, 100):  # then fitting again without the unit is cheaper
+            for unit in members:
+                rest = _inverse_root(gram - kernel.gram_of(rows[unit]), noise)
+                left = projected - kernel.project(rows[unit], targets[unit])
+                without = rest.T @ (rest @ left)
+                for some, features in kernel.chunks(rows[unit]):
+                    held_out[unit[some]] = features @ without
+            continue
+        features = kernel.features[rows[members.ravel()]]
+        # A lone row's leverage is far from one, so single precision serves it.
+        dtype = np.float32 if size == 1 else np.float64
+        fitted = features @ slopes.astype(dtype)
+        errors = targets[members] - fitted.reshape(*members.shape, -1)
+        scaled = blas.get_blas_funcs("trmm", dtype=dtype)(1.0, root, features.T, lower=True)
+        scaled = scaled.T.reshape(*members.shape, -1)
+        if size == 1:
+            errors /= 1 - np.vecdot(scaled, scaled)[..., None]
+        else:
+            errors = np.linalg.solve(np.eye(size) - scaled @ scaled.mT, errors)
+        held_out[members] = targets[members] - errors
+    return kernel.whiten @ slopes, held_out[asked]
+
+
+def _gram(features: Floats) -> Floats:
+    # In double precision, since one sum of these is subtracted from another.
+    exact = features.astype(float)
+    return exact.T @ exact
+
+
+def _inverse_root(matrix: Floats, noise: float) -> Floats:
+    """A lower triangle R with ``RᵀR = (matrix + noise I)⁻¹``. Overwrites ``matrix``."""
+    matrix.flat[:: len(matrix) + 1] += noise
+    factor, failed = lapack.dpotrf(matrix.T, lower=True, overwrite_a=True)
+    if failed:
+        raise NumericalError("A kernel matrix is not positive definite. Look for extreme values.")
+    return lapack.dtrtri(factor, lower=True, overwrite_c=True)[0]
+
+
+def _units_by_size(units: Ints, wanted: Bools) -> Iterator[Ints]:
+    """The rows of the ``wanted`` (rows,) units, as (units, size) batches of equal size."""
+    rows = np.flatnonzero(wanted)
+    rows = rows[np.argsort(units[rows], kind="stable")]
+    sizes = np.bincount(units)[units[rows]]
+    for size in np.unique(sizes):
+        members = rows[sizes == size].reshape(-1, size)
+        yield from (members[some] for some in row_chunks(len(members), 1 + _CHUNK // size))
