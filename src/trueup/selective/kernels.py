@@ -13,7 +13,9 @@ from jax import Array
 from jax.typing import ArrayLike
 
 
-def squared_ceilings(pool: Array, anchors: Array, blocks: Array) -> tuple[list[Array], Array]:
+def squared_ceilings(
+    pool: Array, anchors: Array, anchor_squares: Array, blocks: Array
+) -> tuple[list[Array], Array]:
     """Squared distances by one matrix product, rounded up so that none is below the truth.
 
     Parameters
@@ -21,6 +23,8 @@ def squared_ceilings(pool: Array, anchors: Array, blocks: Array) -> tuple[list[A
     pool : (rows, features)
     anchors : (anchors, features)
         Centre both on the anchors first: the rounding error grows with the rows' lengths.
+    anchor_squares : (anchors,)
+        Their squared lengths.
     blocks : (depth, blocks)
 
     Returns
@@ -29,7 +33,9 @@ def squared_ceilings(pool: Array, anchors: Array, blocks: Array) -> tuple[list[A
     excess : (rows,)
         The most by which a row's ceilings exceed its true squared distances.
     """
-    by_anchor, by_row, excess = square_terms(pool, anchors)
+    by_anchor, by_row, excess = square_terms(
+        jnp.sum(pool * pool, axis=1), anchor_squares, pool.shape[1]
+    )
     products = jnp.matmul(anchors, -2 * pool.T, precision="highest")
     ceilings = [
         products.at[layer].get(mode="promise_in_bounds") + by_anchor[layer, None] + by_row
@@ -38,17 +44,17 @@ def squared_ceilings(pool: Array, anchors: Array, blocks: Array) -> tuple[list[A
     return ceilings, excess
 
 
-def square_terms(pool: Array, anchors: Array) -> tuple[Array, Array, Array]:
+def square_terms(
+    row_squares: Array, anchor_squares: Array, features: int
+) -> tuple[Array, Array, Array]:
     """What each anchor and each row adds to ``-2 u·z`` in a ceiling, and each row's excess."""
-    precision = jnp.finfo(pool.dtype)
+    precision = jnp.finfo(row_squares.dtype)
     # |u|² + |z|² - 2 u·z is off by at most this share of |u|² + |z|², in any order of summation.
     # The 16 covers the casts, the centring and the square root.
-    share = (pool.shape[1] + 16) * float(precision.eps)
-    underflow = float(precision.tiny) / float(precision.eps) * pool.shape[1]
-    pool_squares = jnp.sum(pool * pool, axis=1)
-    anchor_squares = jnp.sum(anchors * anchors, axis=1)
-    excess = 2 * (share * (pool_squares + anchor_squares.max()) + underflow)
-    return (1 + share) * anchor_squares + underflow, (1 + share) * pool_squares, excess
+    share = (features + 16) * float(precision.eps)
+    underflow = float(precision.tiny) / float(precision.eps) * features
+    excess = 2 * (share * (row_squares + anchor_squares.max()) + underflow)
+    return (1 + share) * anchor_squares + underflow, (1 + share) * row_squares, excess
 
 
 def rounded_cones(margins: Array, lipschitz: Array, upwards: bool = False) -> tuple[Array, Array]:
@@ -117,7 +123,8 @@ def margin_bounds(
         blur = (points.shape[1] + 8) * float(jnp.finfo(dtype).eps)
     centre = points.mean(axis=0)
     blocks = jnp.arange(len(points))[None]
-    (squares,), _ = squared_ceilings(rows - centre, points - centre, blocks)
+    rows, points = rows - centre, points - centre
+    (squares,), _ = squared_ceilings(rows, points, jnp.sum(points * points, axis=1), blocks)
     return bounds_from_distances(
         [jnp.sqrt(squares) + blur],
         blocks,

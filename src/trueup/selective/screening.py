@@ -17,8 +17,10 @@ from trueup.arrays import Floats, Ints
 from trueup.selective import kernels
 from trueup.selective.stages import ByProduct, Cones, RowBounds, Stage, bounds_from_layers
 
-# With fewer rows or features, screening saves less than it costs. More features compile slowly.
-_FEWEST_ROWS, _FEWEST_FEATURES, _MOST_FEATURES = 8192, 192, 4096
+# Below these sizes, screening saves less than it costs.
+_FEWEST_ROWS, _FEWEST_ANCHORS, _FEWEST_FEATURES = 8192, 768, 256
+# More features compile slowly.
+_MOST_FEATURES = 4096
 # Redoing more than one pair of a row and an anchor in this many loses most of the gain.
 _SPARSITY = 32
 # A row's rounding to 8 bits, over its length. The bound holds for any value and is best near it.
@@ -35,6 +37,15 @@ class Coarse(NamedTuple):
     levels: Array
     steps: Array
     slack: Array
+
+
+class Rows(NamedTuple):
+    """A centred chunk with its `kernels.square_terms`."""
+
+    centred: Array
+    by_anchor: Array
+    by_row: Array
+    excess: Array
 
 
 @dataclass(frozen=True)
@@ -54,8 +65,8 @@ class ByScreening:
         results = _pair_kernel(rows, slots, len(pairs), cones, len(self.product.space.classes))
         return RowBounds.fetched(len(chunk), results)
 
-    def screen(self, chunk: Floats, shape: int) -> tuple[Array, Ints]:
-        """The centred rows, and the flat positions in (anchors, rows) of the pairs to redo."""
+    def screen(self, chunk: Floats, shape: int) -> tuple[Rows, Ints]:
+        """The rows, and the flat positions in (anchors, rows) of the pairs to redo."""
         cones, classes = self.product.cones, len(self.product.space.classes)
         rows, kept = _screen_kernel(self.product.rows(chunk, shape), self.anchors, cones, classes)
         return rows, np.flatnonzero(np.asarray(kept))
@@ -66,20 +77,23 @@ class ByScreening:
 
 def screened(product: ByProduct, pool: Floats, shape: int) -> Stage:
     """A float32 ``product`` with a screen before it, if that pays on the pool's first chunk."""
-    space = product.space
-    anchors, features = space.anchors.shape
-    if not (
-        len(pool) >= _FEWEST_ROWS
+    if product.space.lipschitz.ndim or not _may_pay(product, len(pool), shape):
+        return product
+    stage = ByScreening(product, _coarse(product.cones.anchors, product.cones.squares))
+    return stage if len(stage.screen(pool[:shape], shape)[1]) <= stage.room(shape) else product
+
+
+def _may_pay(product: ByProduct, rows: int, shape: int) -> bool:
+    anchors, features = product.space.anchors.shape
+    return (
+        rows >= _FEWEST_ROWS
         and _FEWEST_FEATURES <= features <= _MOST_FEATURES
-        and anchors >= 2 * _SPARSITY * len(space.classes)  # each class keeps a pair or two
+        # Each class keeps a pair or two.
+        and anchors >= max(_FEWEST_ANCHORS, 2 * _SPARSITY * len(product.space.classes))
         and anchors * shape < 2**30
-        and space.lipschitz.ndim == 0
         and all(device.platform == "cpu" for device in product.cones.anchors.devices())
         and _has_fast_integers()
-    ):
-        return product
-    stage = ByScreening(product, _coarse(product.cones.anchors))
-    return stage if len(stage.screen(pool[:shape], shape)[1]) <= stage.room(shape) else product
+    )
 
 
 @cache
@@ -89,24 +103,23 @@ def _has_fast_integers() -> bool:
 
 
 @jax.jit
-def _coarse(points: Array) -> Coarse:
+def _coarse(points: Array, squares: Array) -> Coarse:
     steps = jnp.abs(points).max(axis=1) / 127
     levels = jnp.round(points / steps[:, None]).astype(jnp.int8)
     residual = jnp.linalg.norm(points - levels * steps[:, None], axis=1)
-    length = jnp.linalg.norm(points, axis=1) + residual
+    length = jnp.sqrt(squares) + residual
     # u·z - û·ẑ = δu·z + û·δz, and 2 |a·b| ≤ |a|²/t + t |b|². The 1% covers float32's roundings.
     slack = residual**2 / _TYPICAL_RESIDUAL + _TYPICAL_RESIDUAL * length**2
     return Coarse(levels, steps, 1.01 * slack)
 
 
 @partial(jax.jit, static_argnames="classes")
-def _screen_kernel(
-    chunk: Array, anchors: Coarse, cones: Cones, classes: int
-) -> tuple[Array, Array]:
-    """The centred rows, and (anchors, rows) flags for the anchors that may lead their class."""
+def _screen_kernel(chunk: Array, anchors: Coarse, cones: Cones, classes: int) -> tuple[Rows, Array]:
+    """The rows, and (anchors, rows) flags for the anchors that may lead their class."""
     centred = cones.centred(chunk)
-    rows = _coarse(centred)
-    by_anchor, by_row, excess = kernels.square_terms(centred, cones.anchors)
+    row_squares = jnp.sum(centred * centred, axis=1)
+    rows = _coarse(centred, row_squares)
+    by_anchor, by_row, excess = kernels.square_terms(row_squares, cones.squares, chunk.shape[1])
     # Written with a transpose, the product misses XLA's 8-bit kernel and is ten times slower.
     over_features = (((1,), (1,)), ((), ()))
     products = lax.dot(
@@ -133,24 +146,26 @@ def _screen_kernel(
         products, anchors.steps, by_anchor - anchors.slack, by_row - rows.slack - excess
     )
     heights, slope = kernels.rounded_cones(cones.margins, cones.lipschitz, upwards=True)
-    at_best = heights[:, None] - slope * jnp.sqrt(jnp.maximum(floors, 0))
+    # An anchor leads only from within this distance, which spares a root for every pair.
+    heights, reached = lax.optimization_barrier((heights / slope, reached / slope))
+    radius = heights[:, None] - reached.at[cones.labels].get(mode="promise_in_bounds")
     # Negated, so that a pair whose arithmetic failed is kept.
-    return centred, ~(at_best <= reached.at[cones.labels].get(mode="promise_in_bounds"))
+    return Rows(centred, by_anchor, by_row, excess), ~(floors > radius * jnp.abs(radius))
 
 
 @partial(jax.jit, static_argnames="classes")
 def _pair_kernel(
-    rows: Array, pairs: Array, count: Array, cones: Cones, classes: int
+    rows: Rows, pairs: Array, count: Array, cones: Cones, classes: int
 ) -> tuple[Array, Array, Array]:
     """Bounds and their error from the first ``count`` pairs alone."""
-    anchor, row = jnp.divmod(pairs, len(rows))
-    by_anchor, by_row, excess = kernels.square_terms(rows, cones.anchors)
-    products = _paired_products(cones.anchors, rows, anchor, row, count)
+    centred, by_anchor, by_row, excess = rows
+    anchor, row = jnp.divmod(pairs, len(centred))
+    products = _paired_products(cones.anchors, centred, anchor, row, count)
     distances = cones.distances(-2 * products + by_anchor[anchor] + by_row[row], excess[row])
     heights, slope = kernels.rounded_cones(cones.margins, cones.lipschitz)
     reach = jnp.where(jnp.arange(len(pairs)) < count, heights[anchor] - slope * distances, -jnp.inf)
     cell = row * classes + cones.labels[anchor].astype(row.dtype)
-    lower = jax.ops.segment_max(reach, cell, len(rows) * classes).reshape(-1, classes)
+    lower = jax.ops.segment_max(reach, cell, len(centred) * classes).reshape(-1, classes)
     return lower, -kernels.best_rival(lower), cones.error(lower, excess)
 
 

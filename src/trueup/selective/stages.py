@@ -56,6 +56,8 @@ class Cones:
     centre : (features,)
     anchors : (anchors, features)
         Less the centre.
+    squares : (anchors,)
+        Their squared lengths.
     blocks, labels, margins, lipschitz
         As in `kernels.bounds_from_distances`.
     tolerance
@@ -64,6 +66,7 @@ class Cones:
 
     centre: Array
     anchors: Array
+    squares: Array
     blocks: Array
     labels: Array
     margins: Array
@@ -75,7 +78,13 @@ class Cones:
         some = space.anchors[:: 1 + len(space.anchors) // 32]
         centre: Floats = np.median(some, axis=0).astype(dtype)
         anchors = padded((space.anchors - centre).astype(dtype), _anchor_rows(space))
-        parts = (centre, anchors, *_assumptions(space, dtype), dtype(tolerance))
+        parts = (
+            centre,
+            anchors,
+            np.vecdot(anchors, anchors),
+            *_assumptions(space, dtype),
+            dtype(tolerance),
+        )
         # Naming the device binds other threads to the caller's choice of it.
         return cls(*jax.device_put(parts, jax.device_put(centre).device))
 
@@ -137,7 +146,9 @@ def bounds_from_layers(distances: list[Array], cones: Cones, classes: int) -> tu
 
 @partial(jax.jit, static_argnames="classes")
 def _product_kernel(chunk: Array, cones: Cones, classes: int) -> tuple[Array, Array, Array]:
-    squares, excess = kernels.squared_ceilings(cones.centred(chunk), cones.anchors, cones.blocks)
+    squares, excess = kernels.squared_ceilings(
+        cones.centred(chunk), cones.anchors, cones.squares, cones.blocks
+    )
     distances = [cones.distances(layer, excess) for layer in squares]
     lower, upper = bounds_from_layers(distances, cones, classes)
     return lower, upper, cones.error(lower, excess)
