@@ -4,6 +4,7 @@ from .diagnostics.error_profile import where_wrong as where_wrong
 from .diagnostics.export import to_arviz as to_arviz
 from .diagnostics.export import to_numpyro as to_numpyro
 from .diagnostics.sensitivity import sensitivity as sensitivity
+from .errors import ClusterError as ClusterError
 from .errors import InputError as InputError
 from .errors import ModelFileError as ModelFileError
 from .errors import NumericalError as NumericalError
@@ -24,9 +25,9 @@ from .rewrite.evaluation import evaluate as evaluate
 from .rewrite.evaluation import evaluate_all as evaluate_all
 from .rewrite.prior_model import estimate_class_prior as estimate_class_prior
 from .rewrite.risk import estimate_risk as estimate_risk
-from .selective.bounds import lipschitz_bounds as lipschitz_bounds
-from .selective.certificate import certify as certify
 from .selective.classifier import SelectiveClassifier as SelectiveClassifier
+from .selective.pool_bounds import certify as certify
+from .selective.pool_bounds import lipschitz_bounds as lipschitz_bounds
 from .selective.selection import select_labels as select_labels
 from .workflow.demos import demo as demo
 from .workflow.prediction import load as load

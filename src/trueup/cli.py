@@ -39,6 +39,10 @@ Embeddings = Annotated[Path | None, typer.Option(help="A .npy array with one row
 Logits = Annotated[bool, typer.Option("--logits", help="f0 holds logits or log-probabilities.")]
 Level = Annotated[float, typer.Option(help="The coverage of intervals.")]
 Seed = Annotated[int, typer.Option(min=0, help="Seeds every random choice.")]
+Scheduler = Annotated[
+    str | None,
+    typer.Option(help="A Dask scheduler whose workers see the files.", metavar="ADDRESS"),
+]
 
 _KEYWORD = re.compile(r"(?<= )(classes|embeddings|f0|labels|logits|out|target)=(True)?(?=[ ,.]|$)")
 
@@ -75,6 +79,10 @@ def run(
     max_error: Annotated[float, typer.Option(help="Among accepted rows.")] = 0.1,
     confidence: Annotated[float, typer.Option(help="That --max-error holds.")] = 0.9,
     seed: Seed = 0,
+    sample: Annotated[
+        int | None, typer.Option(help="Hold only the labelled rows and this many others.")
+    ] = None,
+    scheduler: Scheduler = None,
 ) -> None:
     """Correct a black box, and write predictions.csv, summary.json, model and report.html."""
     arguments: dict[str, Any] = locals() | {"classes": classes and classes.split(",")}
@@ -91,6 +99,7 @@ def predict(
     f0: BlackBox = None,
     embeddings: Embeddings = None,
     level: Level = 0.9,
+    scheduler: Scheduler = None,
 ) -> None:
     """Apply a saved model to new rows."""
     arguments = dict(locals())
@@ -112,11 +121,12 @@ def select(
     embeddings: Embeddings = None,
     logits: Logits = False,
     seed: Seed = 0,
+    scheduler: Scheduler = None,
 ) -> None:
     """Write a sheet of rows to label: half chosen, half a random audit."""
     arguments = dict(locals())
     with _plain_errors():
-        trueup.select(**arguments)
+        trueup.select(**arguments, verbose=True)
     typer.echo(
         f"Wrote {out}. Fill in trueup_label from the top, without skipping audit rows, "
         f"then pass it to run with --labels."

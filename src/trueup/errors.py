@@ -15,3 +15,7 @@ class ModelFileError(TrueupError, ValueError):
 
 class NumericalError(TrueupError, ArithmeticError):
     """A computation failed, so there is no result to trust."""
+
+
+class ClusterError(TrueupError, RuntimeError):
+    """A Dask cluster could not be reached, or could not finish the work."""

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from trueup import InputError
 from trueup.inputs import cells
 from trueup.inputs.features import FeatureEncoder
-from trueup.inputs.tables import read_embeddings, read_table
+from trueup.inputs.tables import read_table
 from trueup.reporting.files import write_table
 
 CLEAN = """\
@@ -165,9 +165,3 @@ def test_spreadsheet_serial_numbers_are_not_taken_for_dates():
 def test_spellings_of_one_label_compare_equal():
     spellings = pd.Series(["Café", "cafe\u0301 ", "CAFÉ.", "ｃａｆé"])
     assert set(cells.as_text(spellings)) == {"café"}
-
-
-def test_embeddings_must_match_the_table(tmp_path):
-    np.save(tmp_path / "e.npy", np.ones((3, 2)))
-    with pytest.raises(InputError, match="each of the table's 4 rows"):
-        read_embeddings(tmp_path / "e.npy", 4)

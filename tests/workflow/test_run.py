@@ -11,7 +11,6 @@ import pandas as pd
 import pytest
 
 import trueup
-from trueup.workflow import prediction
 
 RUN = "run t.csv --target y --f0 forecast --out out"
 
@@ -149,17 +148,6 @@ def test_sensitivity_of_a_saved_model(cli, forecasts):
     assert "The gate stays open for prior odds above 1:" in printed
     assert {"odds", "amplitude"} <= set(pd.read_csv("priors.csv").setting)
     assert Path("priors.png").read_bytes().startswith(b"\x89PNG")
-
-
-def test_predict_streams_parquet_in_chunks(cli, forecasts, monkeypatch):
-    model = trueup.run(forecasts, "y", "forecast").model
-    expected = trueup.predict(model, forecasts)
-    monkeypatch.setattr(prediction, "_CELLS_PER_CHUNK", 32 * 57)
-    Path("parts").mkdir()
-    for start in (0, 200):
-        forecasts[start : start + 200].to_parquet(f"parts/{start}.parquet", index=False)
-    trueup.predict(model, "parts", out="all.parquet")
-    pd.testing.assert_frame_equal(pd.read_parquet("all.parquet"), expected, rtol=1e-5)
 
 
 def test_a_model_without_named_f0_takes_it_from_the_command_line(cli, forecasts):

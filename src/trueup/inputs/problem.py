@@ -1,8 +1,6 @@
 """From a table and the names of its special columns to the arguments of a fit."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
 from typing import Any
 
 import numpy as np
@@ -12,14 +10,12 @@ from trueup.arrays import Bools
 from trueup.errors import InputError
 from trueup.inputs import cells
 from trueup.inputs.features import DATE, FeatureEncoder
-from trueup.inputs.rows import as_frame, find_column, name_key, row_flags
+from trueup.inputs.rows import Names, as_frame, find_column, find_columns, name_key, row_flags
 from trueup.inputs.tables import with_embeddings
 
 REGRESSION, CLASSIFICATION = "regression", "classification"
 
 _MOST_COLUMNS_LISTED = 30
-
-type Names = str | Sequence[str] | None
 
 
 @dataclass(frozen=True)
@@ -42,6 +38,8 @@ class Problem:
         ``skipped`` and ``audit``, if the labels came from a sheet.
     roles
         What each column of the table is used for, in words.
+    total_rows
+        More than ``table`` has, if that holds the labelled rows and a sample of the others.
     """
 
     table: pd.DataFrame
@@ -53,6 +51,7 @@ class Problem:
     categorical: tuple[Any, ...]
     structure: dict[str, Any]
     roles: dict[Any, str]
+    total_rows: int
     marks: dict[str, Bools] = field(default_factory=dict)
 
     @property
@@ -62,6 +61,10 @@ class Problem:
     @property
     def chosen(self) -> Bools:
         return row_flags(self.structure["chosen"], self.X, "chosen")
+
+    @property
+    def is_sample(self) -> bool:
+        return len(self.table) < self.total_rows
 
     def columns_by_role(self) -> dict[str, str]:
         """Each role with its columns' names, shortened where there are very many."""
@@ -77,26 +80,15 @@ class Problem:
 
     def describe(self) -> str:
         lines = [f"  {names} -> {role}" for role, names in self.columns_by_role().items()]
-        counts = f"{len(self.table):,} rows, {self.labelled.sum():,} labelled"
+        whole = f" of {self.total_rows:,}" if self.is_sample else ""
+        counts = f"{len(self.table):,}{whole} rows, {self.labelled.sum():,} labelled"
         return "\n".join([f"{self.task.capitalize()}: {counts}", *lines, ""])
 
 
-def target_column(table: pd.DataFrame, target: str | None) -> Any:
+def target_column(columns: pd.Index, target: str | None) -> Any:
     """The target's column. When labels come from a sheet, the table need not have it."""
-    known = {name_key(name): name for name in table.columns}
+    known = {name_key(name): name for name in columns}
     return target if target is None else known.get(name_key(target), target)
-
-
-def find_columns(names: Names, table: pd.DataFrame) -> list[Any]:
-    """Columns by name, by a pattern such as ``p_*``, or from a list with commas."""
-    found = []
-    for name in [names] if isinstance(names, str) else () if names is None else names:
-        keys = [name_key(column) for column in table.columns]
-        is_literal = not isinstance(name, str) or name_key(name) in keys
-        for part in [name] if is_literal else name.split(","):
-            fits = [not is_literal and fnmatchcase(key, name_key(part)) for key in keys]
-            found += list(table.columns[fits]) or [find_column(part, table.columns)]
-    return list(dict.fromkeys(found))
 
 
 def read_problem(
@@ -115,7 +107,7 @@ def read_problem(
 ) -> Problem:
     """Settle the task and each column's role. ``y`` is named after the target's column."""
     table = as_frame(table)
-    f0_columns, dropped = find_columns(f0, table), find_columns(drop, table)
+    f0_columns, dropped = find_columns(f0, table.columns), find_columns(drop, table.columns)
     id, groups, time = (name and find_column(name, table.columns) for name in (id, groups, time))
     if y.name in f0_columns:
         raise InputError(f"{y.name!r} is both the target and f0. Name two different columns.")
@@ -133,7 +125,9 @@ def read_problem(
         chosen = row_flags(chosen, table, "chosen")
     if groups is None and id is not None and table[id].dropna().duplicated().any():
         groups = id  # rows that share an ID are not independent
-    categories = tuple(dict.fromkeys([*find_columns(categorical, table), *filter(None, [groups])]))
+    categories = tuple(
+        dict.fromkeys([*find_columns(categorical, table.columns), *filter(None, [groups])])
+    )
     others = [name for name in table.columns if name not in named]
     categories = tuple(name for name in categories if name in others or name == groups)
     encoder = FeatureEncoder.fit(
@@ -156,7 +150,7 @@ def read_problem(
     X = with_embeddings(table[[name for name in table.columns if name in wanted]], embeddings)
     black_box = f0_columns[0] if len(f0_columns) == 1 else f0_columns or None
     structure = {"groups": groups, "time": time, "chosen": chosen}
-    return Problem(table, X, y, black_box, task, id, categories, structure, roles)
+    return Problem(table, X, y, black_box, task, id, categories, structure, roles, len(table))
 
 
 def _task(stated: str | None, labels: pd.Series, f0: pd.DataFrame) -> str:

@@ -3,6 +3,7 @@
 import difflib
 import unicodedata
 from collections.abc import Hashable, Sequence
+from fnmatch import fnmatchcase
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,17 @@ from scipy.sparse import issparse
 from trueup.arrays import Bools
 from trueup.errors import InputError
 
+type Names = str | Sequence[str] | None
+
+
+def is_dask(values: Any) -> bool:
+    return hasattr(type(values), "__dask_graph__")
+
+
+def loaded(values: Any) -> Any:
+    """A Dask collection's rows in memory; anything else as it is."""
+    return values.compute() if is_dask(values) else values
+
 
 def as_frame(X: Any, *companions: Any) -> pd.DataFrame:
     """View ``X`` as a DataFrame without copying it.
@@ -20,6 +32,7 @@ def as_frame(X: Any, *companions: Any) -> pd.DataFrame:
     index of the first pandas object among ``companions`` (such as y and f0), so that `aligned`
     matches those to one another.
     """
+    X = loaded(X)
     if isinstance(X, pd.DataFrame):
         if X.columns.has_duplicates:
             twice = X.columns[X.columns.duplicated()][0]
@@ -27,7 +40,7 @@ def as_frame(X: Any, *companions: Any) -> pd.DataFrame:
         return X
     if issparse(X):
         raise InputError("X is a sparse matrix, which is not supported. Pass X.toarray().")
-    given = [c for c in companions if c is not None and not isinstance(c, str)]
+    given = [loaded(c) for c in companions if c is not None and not isinstance(c, str)]
     if X is None:
         if not given or np.ndim(given[0]) == 0:
             raise InputError("X is None and nothing else says how many rows there are. Pass f0=.")
@@ -61,6 +74,7 @@ def aligned(values: Any, frame: pd.DataFrame, name: str) -> Any:
 
     Returns a Series or DataFrame if given one, else an array.
     """
+    values = loaded(values)
     if not isinstance(values, pd.Series | pd.DataFrame):
         # NumPy would turn a list that mixes text and NaN into the text "nan".
         is_list = isinstance(values, list | tuple)
@@ -122,6 +136,18 @@ def find_column(name: Hashable, columns: Sequence[Any] | pd.Index) -> Any:
         shown = ", ".join(repr(column) for column in list(columns)[:12])
         hint = f"The columns are {shown}{', ...' if len(columns) > 12 else '.'}"
     raise InputError(f"There is no column named {name!r}. {hint}")
+
+
+def find_columns(names: Names, columns: pd.Index) -> list[Any]:
+    """Columns by name, by a pattern such as ``p_*``, or from a list with commas."""
+    found = []
+    for name in [names] if isinstance(names, str) else () if names is None else names:
+        keys = [name_key(column) for column in columns]
+        is_literal = not isinstance(name, str) or name_key(name) in keys
+        for part in [name] if is_literal else name.split(","):
+            fits = [not is_literal and fnmatchcase(key, name_key(part)) for key in keys]
+            found += list(columns[fits]) or [find_column(part, columns)]
+    return list(dict.fromkeys(found))
 
 
 def check_share(value: float, name: str) -> None:

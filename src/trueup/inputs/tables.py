@@ -19,6 +19,7 @@ from python_calamine import CalamineError
 from trueup.errors import InputError
 from trueup.inputs import cells
 from trueup.inputs.features import check_width
+from trueup.inputs.rows import is_dask, loaded
 
 SPREADSHEETS = (".xlsx", ".xlsm", ".xls", ".ods")
 PARQUET = (".parquet", ".pq")
@@ -39,17 +40,17 @@ def read_table(source: Any) -> pd.DataFrame:
     Numbers and true/false are parsed. Other cells, dates included, stay as they were written.
     Rows of text files and spreadsheets are numbered as a spreadsheet would show them.
     """
-    if isinstance(source, pd.DataFrame):
-        return source
+    if isinstance(source, pd.DataFrame) or is_dask(source):
+        return loaded(source)
     path = Path(source)
-    with _reading(path):
+    with reading(path):
         if is_parquet(path):
-            return _from_arrow(_parquet_dataset(path).to_table())
+            return from_arrow(parquet_dataset(path).to_table())
         grid = _sheet_grid(path) if path.suffix.lower() in SPREADSHEETS else _text_grid(path)
     return _typed(_under_header(grid, path))
 
 
-def _parquet_dataset(path: Path) -> Any:
+def parquet_dataset(path: Path) -> Any:
     import pyarrow.dataset
 
     dataset = pyarrow.dataset.dataset(path, format="parquet", partitioning="hive")
@@ -59,26 +60,8 @@ def _parquet_dataset(path: Path) -> Any:
     return dataset
 
 
-def parquet_chunks(path: Path, size: int) -> tuple[int, Iterator[pd.DataFrame]]:
-    """The number of rows, and the rows in order, about ``size`` at a time."""
-    with _reading(path):
-        dataset = _parquet_dataset(path)
-        rows = dataset.count_rows()
-
-    def chunks() -> Iterator[pd.DataFrame]:
-        start = 0
-        with _reading(path):
-            for batch in dataset.to_batches(
-                batch_size=size, batch_readahead=1, fragment_readahead=1
-            ):
-                yield _from_arrow(batch).set_axis(pd.RangeIndex(start, start + len(batch)))
-                start += len(batch)
-
-    return rows, chunks()
-
-
 @contextmanager
-def _reading(path: Path) -> Iterator[None]:
+def reading(path: Path) -> Iterator[None]:
     if not path.exists():
         raise InputError(f"There is no file at {path}.")
     try:
@@ -87,7 +70,7 @@ def _reading(path: Path) -> Iterator[None]:
         raise InputError(f"{path} cannot be read as a table: {str(error).strip()}") from error
 
 
-def _from_arrow(rows: Any) -> pd.DataFrame:
+def from_arrow(rows: Any) -> pd.DataFrame:
     # Without the nullable type, one gap would round a column of long IDs to floats.
     return rows.to_pandas(ignore_metadata=True, types_mapper={pa.int64(): pd.Int64Dtype()}.get)
 
@@ -206,22 +189,6 @@ def _typed_column(column: pd.Series, mark: str | None) -> Any:
     if len(known) and (np.abs(known) < 2**53).all() and (known == np.round(known)).all():
         return pd.array(numbers, dtype="Int64")
     return numbers
-
-
-def read_embeddings(source: Any, rows: int) -> np.ndarray:
-    """A (rows, width) array, or a ``.npy`` file of one, which is mapped and not loaded."""
-    if isinstance(source, str | Path):
-        try:
-            source = np.lib.format.open_memmap(source, mode="r")
-        except (OSError, ValueError) as error:
-            raise InputError(f"{source} cannot be read as a .npy array: {error}") from error
-    array = np.asarray(source)
-    if array.ndim != 2 or len(array) != rows or array.dtype.kind not in "fiu":
-        raise InputError(
-            f"The embeddings must be numbers with one row for each of the table's {rows:,} rows, "
-            f"but they are {array.dtype} of shape {array.shape}."
-        )
-    return array
 
 
 def with_embeddings(frame: pd.DataFrame, embeddings: np.ndarray | None) -> pd.DataFrame:

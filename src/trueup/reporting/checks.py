@@ -8,6 +8,7 @@ import pandas as pd
 from scipy.stats import binom
 
 from trueup.reporting.findings import Check, Run
+from trueup.results import sentence
 
 _MOST_ROWS = 10
 _SURPRISING_ERROR = 3.5
@@ -19,15 +20,19 @@ def checks(run: Run) -> tuple[Check, ...]:
     return (*_sampling_checks(run), *specific)
 
 
-def _sentence(text: str) -> str:
-    return f"{text[0].upper()}{text[1:]}."
-
-
 def _sampling_checks(run: Run) -> Iterator[Check]:
+    if run.problem.is_sample:
+        finding = (
+            f"They are those of the labelled rows and a random sample of the others: "
+            f"{len(run.problem.table):,} of {run.problem.total_rows:,}. The estimates of f0 and "
+            "predictions.csv cover every row."
+        )
+        yield Check("The counts of rows are the whole table's", None, finding)
+
     random = "The labels are a random sample of the rows"
     shift = next((each.shift for each in run.estimates or () if each.shift), None)
     if shift:
-        yield Check(random, not shift.failed, _sentence(shift.headline()))
+        yield Check(random, not shift.failed, sentence(shift.headline()))
     else:
         reason = "There is no pool to compare with." if run.estimates else "All were chosen."
         yield Check(random, None, reason)

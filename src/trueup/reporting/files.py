@@ -1,7 +1,7 @@
 """Writing tables so that nothing is lost and users' text stays text in a spreadsheet."""
 
 from collections.abc import Iterable
-from itertools import chain
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -18,39 +18,65 @@ _DELIMITERS = {".csv": ",", ".txt": ",", ".tsv": "\t"}
 _MOST_XLSX_ROWS = 1_048_575
 
 
-def check_format(path: Path) -> None:
+def check_format(path: Path, rows: int = 0) -> None:
     if path.suffix.lower() not in (*_DELIMITERS, *PARQUET, ".xlsx"):
         raise InputError(f"{path} must end in .csv, .tsv, .parquet or .xlsx.")
+    if path.suffix.lower() == ".xlsx" and rows > _MOST_XLSX_ROWS:
+        raise InputError(f"{rows:,} rows do not fit in an xlsx file. Use .csv or .parquet.")
 
 
-def write_table(parts: Iterable[pd.DataFrame], path: Path, *, for_people: bool = False) -> None:
+def write_table(
+    parts: Iterable[pd.DataFrame], path: Path, *, for_people: bool = False, origin: Any = ()
+) -> None:
     """Write the parts one after another, in the format that the name ends in.
 
     ``for_people`` starts a CSV file with the byte-order mark that Excel needs to read UTF-8.
+    ``origin`` is the Arrow schema of the Parquet data that the parts' columns came from, if any.
     """
     check_format(path)
     suffix = path.suffix.lower()
     if suffix == ".xlsx":
-        _write_xlsx(pd.concat(map(_flat, parts)), path)
+        _write_xlsx(parts, path)
         return
     prepared = map(_uniform, parts) if suffix in PARQUET else (_inert(_flat(p)) for p in parts)
-    tables = (pa.Table.from_pandas(part, preserve_index=False) for part in prepared)
-    first = next(tables)
+    first = next(prepared)
+    schema = _schema(first, {field.name: field.type for field in origin})
     with path.open("wb") as file:
         if suffix in PARQUET:
-            writer = pyarrow.parquet.ParquetWriter(file, first.schema)
+            # Floats seldom repeat, and trying a dictionary on them halves the speed.
+            repeating = [field.name for field in schema if not pa.types.is_floating(field.type)]
+            writer = pyarrow.parquet.ParquetWriter(file, schema, use_dictionary=repeating)
         else:
             file.write(b"\xef\xbb\xbf" * for_people)
             options = pyarrow.csv.WriteOptions(delimiter=_DELIMITERS[suffix])
-            writer = pyarrow.csv.CSVWriter(file, first.schema, write_options=options)
-        with writer:
-            for table in chain([first], tables):
-                writer.write_table(table.cast(first.schema))
+            writer = pyarrow.csv.CSVWriter(file, schema, write_options=options)
+        # One part is written while the next is made.
+        with writer, ThreadPoolExecutor(1) as thread:
+            writing = thread.submit(_append, writer, first, schema)
+            for part in prepared:
+                writing.result()
+                writing = thread.submit(_append, writer, part, schema)
+            writing.result()
 
 
-def _write_xlsx(table: pd.DataFrame, path: Path) -> None:
-    if len(table) > _MOST_XLSX_ROWS:
-        raise InputError(f"{len(table):,} rows do not fit in an xlsx file. Use .csv or .parquet.")
+def _append(writer: Any, part: pd.DataFrame, schema: pa.Schema) -> None:
+    writer.write_table(pa.Table.from_pandas(part, preserve_index=False).cast(schema))
+
+
+def _schema(first: pd.DataFrame, known: dict[str, Any]) -> pa.Schema:
+    """The first part's types, made wide enough for the parts after it."""
+    schema = pa.Schema.from_pandas(first, preserve_index=False)
+    for position, (field, dtype) in enumerate(zip(schema, first.dtypes, strict=True)):
+        kind = known.get(field.name, field.type) if dtype == np.dtype(object) else field.type
+        if pa.types.is_dictionary(kind):
+            kind = pa.dictionary(pa.int32(), kind.value_type, kind.ordered)
+        schema = schema.set(position, field.with_type(pa.string() if kind == pa.null() else kind))
+    return schema
+
+
+def _write_xlsx(parts: Iterable[pd.DataFrame], path: Path) -> None:
+    table = pd.concat(map(_flat, parts))
+    check_format(path, len(table))
     options = {"options": {"strings_to_formulas": False, "strings_to_urls": False}}
     table.to_excel(path, index=False, engine="xlsxwriter", engine_kwargs=options)
 

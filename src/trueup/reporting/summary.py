@@ -28,7 +28,8 @@ def summary(run: Run) -> dict[str, Any]:
         "f0": [] if problem.f0 is None else np.atleast_1d(problem.f0),
         "level": run.level,
         "rows": {
-            "total": len(problem.table),
+            "total": problem.total_rows,
+            "held": len(problem.table),
             "labelled": problem.labelled.sum(),
             "chosen": (problem.labelled & problem.chosen).sum(),
             "without_f0": run.predictions.trueup_prediction.isna().sum(),
@@ -90,9 +91,18 @@ def _data_hash(run: Run) -> str:
     for rows in row_chunks(len(used), 10_000):
         digest.update(numbers.iloc[rows].to_numpy(float, na_value=np.nan).tobytes())
     for _, column in used.drop(columns=numbers.columns).items():
-        cells = column.map(lambda c: np.asarray(c).tobytes() if np.ndim(c) else str(c))
-        digest.update(pd.util.hash_array(cells.to_numpy(object)).tobytes())
+        digest.update(_cell_hashes(column).tobytes())
     return digest.hexdigest()
+
+
+def _cell_hashes(column: pd.Series) -> np.ndarray:
+    codes: Any = slice(None)
+    # Other cells may be arrays, or equal and yet written differently, as 1 and True are.
+    if column.dtype != object and not isinstance(column.dtype, pd.ArrowDtype):
+        codes, distinct = pd.factorize(column, use_na_sentinel=False)
+        column = pd.Series(distinct)
+    cells = column.map(lambda c: np.asarray(c).tobytes() if np.ndim(c) else str(c))
+    return pd.util.hash_array(cells.to_numpy(object))[codes]
 
 
 def _plain(value: Any) -> Any:

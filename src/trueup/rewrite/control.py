@@ -8,10 +8,9 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from trueup.arrays import Bools, Floats, Ints
+from trueup.arrays import Bools, Floats, Ints, thinned
 from trueup.inputs.features import FeatureEncoder, Features
 from trueup.residual.gate import MIN_UNITS
-from trueup.rewrite.shift import thinned
 from trueup.rewrite.study import Design
 
 # Beyond this many labels the control barely improves, and each fold costs their cube.
@@ -83,7 +82,8 @@ class CrossFit:
             threshold=0.0, categorical=self.categorical, random_state=self.seed
         )
         # The pool only sets the covariates' scales, for which a sample will do.
-        some = thinned(self.design.random | self.design.chosen, _POOL_ROWS_FOR_SCALES)
+        labelled = np.flatnonzero(self.design.random | self.design.chosen)
+        some = thinned(labelled, len(f0), _POOL_ROWS_FOR_SCALES)
         frame, structure = self.frame.iloc[some], _structure(self.design[some])
         for fold in range(folds.max() + 1):
             used = training & (folds != fold)

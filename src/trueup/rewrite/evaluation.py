@@ -11,6 +11,8 @@ from trueup.arrays import Bools, Floats
 from trueup.errors import InputError
 from trueup.inputs.features import FeatureEncoder, Features
 from trueup.inputs.rows import check_share
+from trueup.pools.cluster import connected
+from trueup.pools.sources import is_streamed
 from trueup.rewrite import shift as tests
 from trueup.rewrite.control import CrossFit
 from trueup.rewrite.estimates import ALL_ROWS, Estimates, RiskEstimate, with_notes
@@ -25,8 +27,9 @@ from trueup.rewrite.metrics import (
     Regression,
 )
 from trueup.rewrite.solve import pool_can_help
+from trueup.rewrite.streamed import streamed_table
 from trueup.rewrite.study import estimate
-from trueup.rewrite.table import Table, read_table
+from trueup.rewrite.table import Table, checked_table
 from trueup.threads import small_matrices
 
 _FEW_UNLABELLED = 0.1
@@ -67,13 +70,17 @@ def evaluate_all(
     classes: Any = None,
     logits: bool = False,
     categorical: Collection[Any] = (),
+    total_rows: int | None = None,
     random_state: int | None = 0,
+    scheduler: Any = None,
+    verbose: bool = False,
 ) -> Estimates:
     """Estimate several metrics of a black box, fitting the corrected model only once.
 
     Parameters
     ----------
     X : (rows, covariates) or None
+        Parquet data, a ``.npy`` file, a memory map or a Dask collection is read in chunks.
     y : (rows,) or a column name
         Labels; missing for the pool.
     f0
@@ -95,15 +102,26 @@ def evaluate_all(
         Labels that were not drawn at random, and rows that were drawn but left without a label.
     classes, logits, categorical
         As for `ResidualClassifier`.
+    total_rows
+        The size of the whole table, if X holds its labelled rows and a random sample of the rest.
     random_state
         Seeds the folds and the corrected model.
+    scheduler, verbose
+        A Dask scheduler's address, or a client, to read the pool; and whether to show progress.
     """
     check_share(level, "level")
     metrics = list(dict.fromkeys([metrics] if isinstance(metrics, str) else metrics))
     has_classes = _check_metrics(metrics, f0 is not None, versus is not None, for_class is not None)
-    structure = {"by": by, "groups": groups, "time": time, "chosen": chosen, "skipped": skipped}
+    arguments = {"y": y, "f0": f0, "versus": versus, "by": by, "groups": groups, "time": time}
+    arguments |= {"chosen": chosen, "skipped": skipped}
     settings = {"classes": classes, "logits": logits} if has_classes else None
-    table = read_table(X, y, f0, versus, structure, settings)
+    with connected(scheduler, verbose) as runner:
+        given = [value for value in arguments.values() if not isinstance(value, str)]
+        if any(map(is_streamed, [X, *given])):
+            table = streamed_table(X, arguments, settings, runner)
+        else:
+            table = checked_table(X, arguments, settings).thinned()
+    table = table if total_rows is None else table.within(total_rows)
     positions = _class_positions(table, for_class)
 
     design = table.design
@@ -111,8 +129,8 @@ def evaluate_all(
     encoder = FeatureEncoder.fit(table.covariates, labelled, categorical=categorical)
     features = encoder.transform(table.covariates)
     overall, within_slices = _test_shift(table, encoder, features)
-    unlabelled = ~(labelled | design.skipped)
-    if overall and overall.failed and unlabelled.mean() <= _FEW_UNLABELLED:
+    unlabelled = np.average(~design.drawn, weights=design.weights)
+    if overall and overall.failed and unlabelled <= _FEW_UNLABELLED:
         # A few odd rows cannot move a figure far, so bound their effect instead of giving up.
         design, overall, within_slices = replace(design, skipped=~labelled), None, None
     seed = int(np.random.default_rng(random_state).integers(2**31))

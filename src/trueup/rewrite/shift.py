@@ -10,7 +10,7 @@ from scipy.special import chdtrc, stdtr
 from scipy.stats import betabinom, multinomial, rankdata
 from sklearn.utils.extmath import randomized_svd
 
-from trueup.arrays import Bools, Floats, Ints
+from trueup.arrays import Bools, Floats, Ints, thinned
 from trueup.inputs.features import CATEGORY, DATE, NUMBER, FeatureEncoder, Features
 from trueup.results import Result
 from trueup.rewrite.moments import class_moments, unit_totals
@@ -50,17 +50,10 @@ class ShiftTest(Result):
         return f"the labels do not match the pool: {self.clue} ({chance})"
 
 
-def thinned(labelled: Bools, keep: int) -> Ints:
-    """Positions of the labelled rows and of a random ``keep`` of the pool's, in order."""
-    pool = np.flatnonzero(~labelled)
-    if len(pool) > keep:
-        pool = np.random.default_rng(0).choice(pool, keep, replace=False)
-    return np.sort(np.concatenate([np.flatnonzero(labelled), pool]))
-
-
 def rows_to_test(labelled: Bools) -> Ints:
     """The labelled rows, and as many pool rows as add to a test's power."""
-    return thinned(labelled, max(_MAX_POOL_ROWS, int(labelled.sum())))
+    kept = np.flatnonzero(labelled)
+    return thinned(kept, len(labelled), max(_MAX_POOL_ROWS, len(kept)))
 
 
 def summaries(matrix: Floats, names: Sequence[Any], whole: str, most: int) -> dict[str, Floats]:

@@ -40,6 +40,17 @@ class Design:
     has_groups: bool
     times: Floats | None
 
+    @property
+    def drawn(self) -> Bools:
+        """The rows that were labelled or meant to be; the others are the pool."""
+        return self.random | self.chosen | self.skipped
+
+    def standing_for(self, rows: int) -> "Design":
+        """These rows as the drawn ones of a table of ``rows``, with a sample of the others."""
+        drawn = self.drawn
+        weight = (rows - drawn.sum()) / max(int((~drawn).sum()), 1)
+        return replace(self, weights=np.where(drawn, 1.0, weight))
+
     def __getitem__(self, rows: Bools | Ints) -> "Design":
         fields: dict[str, Any] = {
             k: v[rows] for k, v in vars(self).items() if isinstance(v, np.ndarray)

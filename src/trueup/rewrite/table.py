@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from trueup.arrays import Bools, Floats, Ints
+from trueup.arrays import Bools, Floats, Ints, thinned
 from trueup.errors import InputError
 from trueup.inputs import cells
 from trueup.inputs.black_box import BlackBoxOutput, call_black_box, is_code, numeric_output
@@ -14,19 +14,18 @@ from trueup.inputs.classes import ClassEncoder, read_classes
 from trueup.inputs.labels import numeric_labels
 from trueup.inputs.rows import as_frame, row_flags, row_values
 from trueup.inputs.units import find_units, group_numbers, structure_columns, time_values
-from trueup.rewrite.shift import thinned
 from trueup.rewrite.study import Design
 
 MAX_SLICES = 200
 # With this many pool rows to a label, the pool's own noise is negligible.
 _POOL_ROWS_PER_LABEL = 50
 _MIN_POOL_KEPT = 20_000
-_MAX_CELLS_KEPT = 100_000_000
+_MAX_CELLS_KEPT = 40_000_000
 
 
 @dataclass(frozen=True)
 class Table:
-    """One call's checked inputs, with a very large pool thinned at random.
+    """One call's checked inputs.
 
     Attributes
     ----------
@@ -36,6 +35,8 @@ class Table:
         Class numbers (-1 in the pool) if there is an ``encoder``, else numbers (NaN in the pool).
     black_boxes
         f0, then the one that it is compared with; NaN in rows where they gave nothing.
+    encoders
+        How each black box speaks of the classes; none for numbers.
     slices : (rows,) or None
         Positions in ``slice_names``.
     without_f0
@@ -45,29 +46,68 @@ class Table:
     covariates: pd.DataFrame
     labels: Any
     black_boxes: tuple[Floats, ...]
-    encoder: ClassEncoder | None
+    encoders: tuple[ClassEncoder, ...]
     design: Design
     slices: Ints | None
     slice_names: list[Any]
     without_f0: int
 
     @property
+    def encoder(self) -> ClassEncoder | None:
+        return self.encoders[0] if self.encoders else None
+
+    @property
     def has_f0(self) -> Bools:
         return ~np.isnan(np.column_stack(self.black_boxes)).any(axis=1)
 
+    def sample(self, kept: Ints, rows: int) -> "Table":
+        """The drawn rows and some others, ``kept`` to stand for a table of ``rows``."""
+        design = self.design[kept].standing_for(rows)
+        return replace(
+            self,
+            covariates=self.covariates.iloc[kept],
+            labels=self.labels[kept],
+            black_boxes=tuple(f0[kept] for f0 in self.black_boxes),
+            # Numbered afresh, the units do not depend on the rows that were dropped.
+            design=replace(design, units=pd.factorize(design.units)[0]),
+            slices=None if self.slices is None else self.slices[kept],
+        )
 
-def read_table(
-    X: Any,
-    y: Any,
-    f0: Any,
-    versus: Any,
-    structure: dict[str, Any],
-    class_settings: dict[str, Any] | None,
+    def within(self, rows: int) -> "Table":
+        """This table as the drawn rows, and a random sample of the rest, of one with ``rows``."""
+        here = round(self.design.weights.sum())
+        if rows < here:
+            raise InputError(f"total_rows is {rows:,}, but X alone has {here:,} rows.")
+        if rows == here:
+            return self
+        design = self.design.standing_for(rows)
+        return replace(self, design=design, without_f0=round(design.weights[~self.has_f0].sum()))
+
+    def thinned(self) -> "Table":
+        """This table, with a very large pool cut down at random."""
+        design, width = self.design, self.covariates.shape[1] + self.black_boxes[0][0].size
+        rows = len(self.labels)
+        kept = rows_kept(np.flatnonzero(design.drawn), rows, width)
+        return self if len(kept) == rows else self.sample(kept, rows)
+
+
+def rows_kept(drawn: Ints, rows: int, width: int) -> Ints:
+    """The ``drawn`` rows, and as many others as add to an estimate's precision."""
+    wanted = min(_POOL_ROWS_PER_LABEL * len(drawn), _MAX_CELLS_KEPT // width)
+    return thinned(drawn, rows, max(_MIN_POOL_KEPT, wanted))
+
+
+def checked_table(
+    X: Any, arguments: dict[str, Any], class_settings: dict[str, Any] | None
 ) -> Table:
-    """``structure`` holds by, groups, time, chosen and skipped. No ``class_settings``: numbers."""
+    """``arguments`` holds y, f0, versus, by, groups, time, chosen and skipped.
+
+    Without ``class_settings``, the labels are numbers.
+    """
+    y, f0, versus = (arguments[name] for name in ("y", "f0", "versus"))
     frame = as_frame(X, y, None if is_code(f0) else f0)
     outputs = [_output(given, X, frame, class_settings is not None) for given in (f0, versus)]
-    encoder = None
+    encoders = []
     labels: Any
     if class_settings is None:
         labels = numeric_labels(y, frame)
@@ -76,32 +116,36 @@ def read_table(
         boxes = boxes or [np.full(len(frame), np.nanmedian(labels))]
     else:
         data = read_classes(y, outputs[0], frame, **class_settings)
-        encoder, labels, labelled = data.encoder, data.labels, data.labelled
-        boxes = [data.probabilities]
+        labels, labelled = data.labels, data.labelled
+        encoders, boxes = [data.encoder], [data.probabilities]
         if outputs[1]:
             settings: dict[str, Any] = class_settings | {"classes": data.classes}
-            boxes.append(read_classes(y, outputs[1], frame, **settings).probabilities)
-    design = _design(frame, labelled, labels, boxes[0], structure)
-    flags = {name: structure[name] for name in ("chosen", "skipped")}
+            rival = read_classes(y, outputs[1], frame, **settings)
+            encoders.append(rival.encoder)
+            boxes.append(rival.probabilities)
+    design = _design(frame, labelled, labels, boxes[0], arguments)
+    flags = {name: arguments[name] for name in ("chosen", "skipped")}
     left_out = [
         *structure_columns(frame, y=y, **flags),
         *(outputs[0].columns if outputs[0] else ()),
     ]
-    slices, names = _slices(structure["by"], frame)
+    slices, names = _slices(arguments["by"], frame)
     covariates = frame.drop(columns=left_out) if left_out else frame
-    table = Table(covariates, labels, tuple(boxes), encoder, design, slices, names, 0)
+    table = Table(covariates, labels, tuple(boxes), tuple(encoders), design, slices, names, 0)
     if not table.has_f0.any():
         raise InputError("f0 is missing in every row. Pass the black box's output as f0=.")
-    return _with_thinned_pool(replace(table, without_f0=int((~table.has_f0).sum())))
+    return replace(table, without_f0=int((~table.has_f0).sum()))
+
+
+def names_columns(given: Any, rows: int) -> bool:
+    """Whether a black box is a list of column names, as opposed to a verdict for each row."""
+    is_list = isinstance(given, list | tuple) and len(given) != rows
+    return is_list and all(isinstance(name, str) for name in given)
 
 
 def _output(given: Any, X: Any, frame: pd.DataFrame, probabilities: bool) -> BlackBoxOutput | None:
-    names_columns = (
-        isinstance(given, list | tuple)
-        and len(given) != len(frame)
-        and all(isinstance(name, str) for name in given)
-    )
-    source, values = (given, None) if is_code(given) or names_columns else (None, given)
+    is_source = is_code(given) or names_columns(given, len(frame))
+    source, values = (given, None) if is_source else (None, given)
     return call_black_box(source, values, X, frame, probabilities=probabilities)
 
 
@@ -152,22 +196,3 @@ def _slices(by: Any, frame: pd.DataFrame) -> tuple[Ints | None, list[Any]]:
 def _sort_key(name: Any) -> tuple[float, str]:
     number = name.left if isinstance(name, pd.Interval) else name
     return float(number) if pd.api.types.is_number(number) else np.inf, str(name).casefold()
-
-
-def _with_thinned_pool(table: Table) -> Table:
-    design = table.design
-    drawn = design.random | design.chosen | design.skipped
-    room = _MAX_CELLS_KEPT // (table.covariates.shape[1] + table.black_boxes[0][0].size)
-    wanted = _POOL_ROWS_PER_LABEL * int(design.random.sum())
-    kept = thinned(drawn, max(_MIN_POOL_KEPT, min(wanted, room)))
-    if len(kept) == len(drawn):
-        return table
-    weights = np.where(drawn, 1.0, (~drawn).sum() / (~drawn[kept]).sum())
-    return replace(
-        table,
-        covariates=table.covariates.iloc[kept],
-        labels=table.labels[kept],
-        black_boxes=tuple(f0[kept] for f0 in table.black_boxes),
-        design=replace(design, weights=weights)[kept],
-        slices=None if table.slices is None else table.slices[kept],
-    )

@@ -7,12 +7,10 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax import Array
 
 from trueup.arrays import Bools, Floats, Ints, row_chunks
 from trueup.errors import InputError
-from trueup.selective import kernels
-from trueup.selective.geometry import Metric, as_points, check_metric, check_points
+from trueup.selective.geometry import as_points, check_points
 from trueup.selective.screening import screened
 from trueup.selective.stages import (
     ByDifferences,
@@ -23,7 +21,7 @@ from trueup.selective.stages import (
     is_single,
     padded_size,
 )
-from trueup.selective.version_space import VersionSpace, version_space
+from trueup.selective.version_space import VersionSpace
 from trueup.threads import workers
 
 # Distances per chunk: 8 MB of float32 stays in the cache between the product and the maximum.
@@ -32,36 +30,6 @@ _CHUNK_CELLS = 2**21
 _SECTION_ROWS = 2**18
 # A row is done again if one of its distances may be too long by this share.
 _TOLERANCE: dict[type, float] = {np.float32: 2e-3, np.float64: 1e-9}
-
-
-def lipschitz_bounds(
-    pool: Any,
-    anchors: Any,
-    labels: Any,
-    margins: Any = None,
-    lipschitz: Any = None,
-    *,
-    head: Any = None,
-    metric: Metric = "euclidean",
-    classes: Any = None,
-    chunk_size: int | None = None,
-) -> tuple[Any, Any]:
-    """Bounds on each class's margin at each row, for every head in the version space.
-
-    The arguments are those of `trueup.certify`, which also checks that such a head exists.
-    Under ``jax.jit`` or ``jax.vmap``, pass ``margins``, labels 0..K-1 and ``classes=K``.
-
-    Returns
-    -------
-    lower, upper : (rows, classes) float64
-        Rounded outwards, and computed in float32 unless the pool is float64. A bound that no
-        anchor constrains is infinite.
-    """
-    arguments = (pool, anchors, labels, margins, lipschitz)
-    if any(isinstance(argument, jax.core.Tracer) for argument in arguments):
-        return _traced_bounds(pool, anchors, labels, margins, lipschitz, metric, classes)
-    space = version_space(anchors, labels, margins, lipschitz, head, metric, classes)
-    return bounds_of_rows(pool, space, chunk_size)
 
 
 def bounds_of_rows(
@@ -158,17 +126,3 @@ def _chunk_rows(chunk_size: int | None, anchors: int) -> int:
     if not isinstance(chunk_size, int | np.integer) or chunk_size < 1:
         raise InputError(f"chunk_size must be a whole number of rows, not {chunk_size!r}.")
     return int(chunk_size)
-
-
-def _traced_bounds(
-    pool: Any, anchors: Any, labels: Any, margins: Any, lipschitz: Any, metric: Metric, classes: Any
-) -> tuple[Array, Array]:
-    check_metric(metric)
-    if classes is None and not isinstance(labels, jax.core.Tracer):
-        classes = max(int(np.max(labels)) + 1, np.size(lipschitz), 2)
-    if margins is None or not isinstance(classes, int):
-        raise InputError("Under jit or vmap, pass margins=, labels 0..K-1 and classes=K.")
-    lipschitz = 1.0 if lipschitz is None else lipschitz
-    return kernels.margin_bounds(
-        pool, anchors, labels, margins, lipschitz, classes, cosine=metric == "cosine"
-    )

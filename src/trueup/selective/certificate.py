@@ -14,10 +14,10 @@ from trueup.arrays import Bools, Floats, Ints, row_chunks
 from trueup.errors import InputError
 from trueup.results import Result
 from trueup.selective.bounds import as_pool, refine
-from trueup.selective.geometry import Metric, check_points, placed, squared_distances
+from trueup.selective.geometry import check_points, placed, squared_distances
 from trueup.selective.kernels import forced_labels
 from trueup.selective.stages import RowBounds, padded, padded_size
-from trueup.selective.version_space import VersionSpace, rounding, version_space
+from trueup.selective.version_space import VersionSpace, rounding
 
 # Forcing anchors are sought class by class, in so many rows that they stay in memory meanwhile.
 _SEARCH_ROWS = 2**16
@@ -77,52 +77,6 @@ class Certificate(Result):
         frame = pd.DataFrame({"label": self.labels, "anchor": self.anchor}).convert_dtypes()
         frame.loc[~self.forced] = None
         return frame.assign(forced=self.forced, feasible_labels=self.feasible.sum(axis=1))
-
-
-def certify(
-    pool: Any,
-    anchors: Any,
-    labels: Any,
-    margins: Any = None,
-    lipschitz: Any = None,
-    *,
-    head: Any = None,
-    metric: Metric = "euclidean",
-    classes: Any = None,
-    slack: float = 0.0,
-    min_margin: float = 0.0,
-    chunk_size: int | None = None,
-) -> Certificate:
-    """Find the rows whose label is the same under every head that fits the anchors.
-
-    Parameters
-    ----------
-    pool : (rows, features)
-    anchors : (anchors, features)
-    labels : (anchors,)
-    margins : () or (anchors,), optional
-        The least margin of each anchor's label. By default, half the distance to the nearest
-        anchor of another class.
-    lipschitz : () or (classes,), optional
-        How fast a class's margin may change with distance. By default 1.
-    head : optional
-        A fitted linear classifier, or a pair of weights (classes, features) and offsets
-        (classes,), to take margins and constants from.
-    metric
-        "cosine" is the Euclidean distance between rows scaled to unit length.
-    classes : optional
-        The classes in column order, or their number. By default 0..K-1 for labels that are
-        small whole numbers, and otherwise the sorted labels.
-    slack, min_margin
-        A label is feasible while its upper bound is at least ``-slack``. It is forced if it
-        alone is feasible, or if its lower bound reaches ``min_margin`` and exceeds every other
-        upper bound by more than ``slack``.
-    chunk_size
-        Rows per step. It sets the memory used and changes no verdict.
-    """
-    check_rule(slack, min_margin)
-    space = version_space(anchors, labels, margins, lipschitz, head, metric, classes)
-    return certify_rows(pool, space, slack, min_margin, chunk_size)
 
 
 def check_rule(slack: float, min_margin: float) -> None:

@@ -3,6 +3,7 @@
 from typing import Any, Literal
 
 import numpy as np
+import pandas as pd
 
 from trueup.arrays import Floats, Ints, row_chunks
 from trueup.errors import InputError
@@ -19,7 +20,7 @@ def as_points(values: Any, name: str, *, keep_integers: bool = False) -> Floats:
     Nor are integers with ``keep_integers``, for a caller that converts them a chunk at a time.
     """
     try:
-        points = np.asarray(values)
+        points = _side_by_side(values) if isinstance(values, pd.DataFrame) else np.asarray(values)
         if points.dtype.kind not in ("fiu" if keep_integers else "f"):
             points = points.astype(np.float64, casting="unsafe" if points.dtype == "O" else "safe")
     except (TypeError, ValueError) as error:
@@ -31,6 +32,18 @@ def as_points(values: Any, name: str, *, keep_integers: bool = False) -> Floats:
     if points.ndim != 2 or points.shape[1] == 0:
         raise InputError(f"{name} must have the shape (rows, features), not {points.shape}.")
     return points
+
+
+def _side_by_side(table: pd.DataFrame) -> np.ndarray:
+    """A table's numbers, with a column of lists spread over as many features."""
+    if all(isinstance(dtype, np.dtype) and dtype.kind != "O" for dtype in table.dtypes):
+        return table.to_numpy()
+    return np.column_stack(
+        [
+            np.array(column.tolist()) if column.dtype == object else column.to_numpy(float)
+            for _, column in table.items()
+        ]
+    )
 
 
 def check_points(points: Floats, name: str, metric: Metric, positions: Ints | None = None) -> None:

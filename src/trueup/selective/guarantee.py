@@ -118,7 +118,7 @@ class AuditRecord:
         )
 
     def lipschitz_sweep(self, constants: Any) -> pd.DataFrame:
-        from trueup.selective.certificate import certify
+        from trueup.selective.pool_bounds import certify
         from trueup.selective.version_space import head_margins
 
         anchors, labels = self.practice.probabilities, self.practice.labels

@@ -1,6 +1,7 @@
 """Choosing which rows to label: a greedy cover of the pool."""
 
 import math
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -13,7 +14,10 @@ from trueup.errors import InputError
 from trueup.inputs.black_box import BlackBoxOutput
 from trueup.inputs.classes import MATRIX, SCORE, ClassEncoder
 from trueup.inputs.features import FeatureEncoder, Features
-from trueup.inputs.rows import aligned, as_frame, row_flags
+from trueup.inputs.rows import as_frame, row_flags
+from trueup.pools.cluster import connected
+from trueup.pools.pool import Pool
+from trueup.pools.sources import is_streamed, open_pool, pool_beside
 from trueup.residual.classification.basis import JOINT_MOVE, Basis
 from trueup.selective import cover
 from trueup.selective.geometry import Metric, as_points, check_points, placed
@@ -41,6 +45,8 @@ def select_labels(
     radius: float | None = None,
     metric: Metric | None = None,
     random_state: Any = 0,
+    scheduler: Any = None,
+    verbose: bool = False,
 ) -> Ints:
     """The positions of ``budget`` distinct rows to label, best first.
 
@@ -49,7 +55,8 @@ def select_labels(
     Parameters
     ----------
     X : (rows, features)
-        An embedding, or a table of numbers, categories, dates and gaps.
+        An embedding, or a table of numbers, categories, dates and gaps. From Parquet data, a
+        ``.npy`` file or a Dask collection, only the candidates are held in memory.
     f0 : (rows, classes), optional
         A classifier's probabilities. Rows count for more where it is unsure, or at odds with the
         rows around them. After a round of labels, pass the corrected model's.
@@ -66,35 +73,32 @@ def select_labels(
         columns are standardised and an embedding is reduced to its main directions.
     random_state
         Breaks ties, and draws the sample that stands in for a large pool.
+    scheduler, verbose
+        A Dask scheduler's address, or a client, to read the pool; and whether to show progress.
     """
     if method not in _OVERLAP:
         raise InputError(f"method must be 'kernel' or 'ball', not {method!r}.")
     if radius is not None and not 1e-100 < radius < 1e100:
         raise InputError(f"radius must be a positive distance, not {radius!r}.")
-    source = X if isinstance(X, Features) else as_frame(X, f0)
-    frame = pd.DataFrame(index=range(len(source))) if isinstance(source, Features) else source
-    known = _labelled_mask(labelled, frame)
-    check_budget(budget, int((~known).sum()))
-    if metric or radius:
-        metric = metric or "euclidean"
-        raw = as_points(X, "X")
-        check_points(raw, "X", metric)
-
+    metric = metric or ("euclidean" if radius else None)
     rng = np.random.default_rng(random_state)
-    share = _OVERLAP[method] / (budget + known.sum())
-    rows = rng.permutation(np.flatnonzero(~known))[: max(_MAX_ROWS, 2 * budget)]
-    rows = rows if radius else rows[: _sample_size(share, budget)]
-    if f0 is not None:
-        probabilities = _probabilities(f0, frame, rows)
-        # A label on a row without f0 teaches the correction nothing.
-        has_f0 = ~np.isnan(probabilities[:, 0])
-        if has_f0.sum() >= budget:
-            rows, probabilities = rows[has_f0], probabilities[has_f0]
-        probabilities = np.nan_to_num(probabilities, nan=1 / probabilities.shape[1])
-    anchors = rng.permutation(np.flatnonzero(known))[:_MAX_ROWS]
-    used = np.append(rows, anchors)
-    features = _encoded(source, used)
-    both = placed(raw[used], metric) if metric else _points(features)
+    with connected(scheduler, verbose) as runner:
+        # Encoded rows stand outside the pool, which then only numbers them.
+        table = pd.DataFrame(index=range(len(X))) if isinstance(X, Features) else X
+        pool = open_pool(table if is_streamed(table) else as_frame(table, f0), runner)
+        known = _labelled_mask(labelled, pool)
+        check_budget(budget, int((~known).sum()))
+        if metric:
+            list(pool.map(partial(_check_chunk, metric), "Checking"))
+        share = _OVERLAP[method] / (budget + known.sum())
+        rows = rng.permutation(np.flatnonzero(~known))[: most_candidates(budget)]
+        rows = rows if radius else rows[: _sample_size(share, budget)]
+        if f0 is not None:
+            rows, probabilities = _with_f0(rows, pool_beside(pool, f0, "f0").take(rows), budget)
+        used = np.append(rows, rng.permutation(np.flatnonzero(known))[:_MAX_ROWS])
+        gathered = X[used] if isinstance(X, Features) else as_frame(pool.take(used))
+    features = _encoded(gathered)
+    both = placed(as_points(gathered, "X"), metric) if metric else _points(features)
     points, anchor_points = both[: len(rows)], both[len(rows) :]
     distances = cover.pair_distances(points)
     radius = radius or cover.automatic_radius(distances, share)
@@ -118,6 +122,11 @@ def select_labels(
         picks = np.append(picks, cover.lazy_greedy(graph, weights, nearness, budget))
     # Only copies of labelled rows are left over if the picks still fall short.
     return rows[pd.unique(np.append(picks, np.arange(budget)))[:budget]]
+
+
+def most_candidates(budget: int) -> int:
+    """A larger pool is represented by a random sample of this many rows."""
+    return max(_MAX_ROWS, 2 * budget)
 
 
 def check_budget(budget: Any, unlabelled: int) -> None:
@@ -145,7 +154,14 @@ def _sample_size(share: float, budget: int) -> int:
     return max(math.isqrt(int(_MAX_PAIRS / share)), 2 * budget)
 
 
-def _labelled_mask(labelled: Any, frame: pd.DataFrame) -> Bools:
+def _check_chunk(metric: Metric, chunk: Any, start: int) -> None:
+    check_points(as_points(chunk, "X"), "X", metric, start + np.arange(len(chunk)))
+
+
+def _labelled_mask(labelled: Any, pool: Pool) -> Bools:
+    if pool.index is None and labelled is not None:
+        labelled = np.asarray(labelled)
+    frame = pd.DataFrame(index=range(len(pool)) if pool.index is None else pool.index)
     values = np.asarray(labelled)
     if labelled is None or values.dtype == bool:
         return row_flags(labelled, frame, "labelled")
@@ -162,11 +178,10 @@ def _labelled_mask(labelled: Any, frame: pd.DataFrame) -> Bools:
     return mask
 
 
-def _encoded(source: Features | pd.DataFrame, rows: Ints) -> Features:
-    if isinstance(source, Features):
-        return source[rows]
-    frame = source.iloc[rows]
-    return FeatureEncoder.fit(frame, np.zeros(len(rows), dtype=bool)).transform(frame)
+def _encoded(rows: Features | pd.DataFrame) -> Features:
+    if isinstance(rows, Features):
+        return rows
+    return FeatureEncoder.fit(rows, np.zeros(len(rows), dtype=bool)).transform(rows)
 
 
 def _points(features: Features) -> Floats:
@@ -220,9 +235,17 @@ def _doubt(features: Features, f0: Floats) -> Floats:
     return impurity + max(0.1 * float(impurity.mean()), 1e-6)
 
 
-def _probabilities(f0: Any, frame: pd.DataFrame, rows: Ints) -> Floats:
-    """f0 at ``rows`` as (rows, classes); NaN where it gave nothing."""
-    table = pd.DataFrame(aligned(f0, frame, "f0")).iloc[rows]
+def _with_f0(rows: Ints, f0: Any, budget: int) -> tuple[Ints, Floats]:
+    """The rows that have f0, if they are enough, with their (rows, classes) probabilities."""
+    probabilities = _probabilities(pd.DataFrame(f0))
+    # A label on a row without f0 teaches the correction nothing.
+    has_f0 = ~np.isnan(probabilities[:, 0])
+    if has_f0.sum() >= budget:
+        rows, probabilities = rows[has_f0], probabilities[has_f0]
+    return rows, np.nan_to_num(probabilities, nan=1 / probabilities.shape[1])
+
+
+def _probabilities(table: pd.DataFrame) -> Floats:
     table = table.set_axis(range(table.shape[1]), axis=1)
     encoder = ClassEncoder(
         np.arange(max(table.shape[1], 2)), MATRIX if table.shape[1] > 1 else SCORE

@@ -1,5 +1,6 @@
 """Guarding what is already on disk."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ from trueup.inputs.rows import name_key
 from trueup.inputs.tables import read_table
 from trueup.sheet import LABEL, TICKET
 
+PREFIX = "trueup_"
 _LARGEST_SHEET_BYTES = 50_000_000
 
 
@@ -24,6 +26,15 @@ def protect(path: Path, *inputs: Any) -> None:
         raise InputError(f"{path} is a folder. Choose another out=.")
     if path.is_file() and _is_filled_sheet(path):
         raise InputError(f"{path} is a labelling sheet with labels in it. Choose another out=.")
+
+
+def refuse_own_columns(columns: Iterable[Any]) -> None:
+    for name in columns:
+        if str(name).startswith(PREFIX):
+            raise InputError(
+                f"The table has a column {name!r}, so it looks like trueup's own output. Use the "
+                "original table, or rename that column. A labelling sheet goes in labels=."
+            )
 
 
 def _is_filled_sheet(path: Path) -> bool:

@@ -1,30 +1,34 @@
 """Applying a fitted or saved model to a table."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 import trueup
 from trueup import storage
-from trueup.arrays import row_chunks
 from trueup.errors import InputError
-from trueup.inputs import tables
-from trueup.inputs.problem import find_columns
-from trueup.progress import progress_bar
+from trueup.inputs.rows import as_frame, find_columns, is_dask, name_key
+from trueup.inputs.tables import with_embeddings
+from trueup.pools.cluster import connected
+from trueup.pools.context import telling_row
+from trueup.pools.parts import stacked
+from trueup.pools.pool import Pool
+from trueup.pools.sources import array_beside, open_embeddings, open_pool
 from trueup.reporting.files import check_format, write_table
-from trueup.workflow.outputs import protect
-
-PREFIX = "trueup_"
-_CELLS_PER_CHUNK = 8_000_000
+from trueup.workflow.outputs import PREFIX, protect, refuse_own_columns
 
 
 def load(path: storage.PathLike) -> Any:
     """Open a model that ``save`` wrote, or the one in a run's folder. No code in it is run."""
-    path = Path(path) / "model" if Path(path).is_dir() else path
-    return storage.load(path, lambda name: getattr(trueup, name))
+    return storage.load(_model_file(path), lambda name: getattr(trueup, name))
+
+
+def _model_file(path: storage.PathLike) -> Path:
+    return Path(path) / "model" if Path(path).is_dir() else Path(path)
 
 
 def predict(
@@ -32,11 +36,12 @@ def predict(
     table: Any,
     *,
     out: storage.PathLike | None = None,
-    f0: str | list[str] | None = None,
+    f0: Any = None,
     embeddings: Any = None,
     level: float = 0.9,
+    scheduler: Any = None,
     verbose: bool = False,
-) -> pd.DataFrame | None:
+) -> Any:
     """The table with the model's ``trueup_`` columns added: returned, or written to ``out``.
 
     Parameters
@@ -44,37 +49,101 @@ def predict(
     model
         A fitted model, or the path of a saved one.
     table
-        A DataFrame, a file, or a folder of Parquet files. With ``out``, Parquet is read and
-        written a chunk at a time.
+        A DataFrame, a file, a folder of Parquet files or a Dask collection. With ``out``, it
+        is read and written a chunk at a time. An array gets the ``trueup_`` columns alone.
     f0
-        The column or columns of f0, if the model does not name them or names others.
+        The column or columns of f0, if the model does not name them or names others; or an
+        array of its values.
     embeddings
         An array or a ``.npy`` file, if the model was fitted with one.
+    scheduler
+        A Dask scheduler's address, or a client, to do the work.
+
+    Returns
+    -------
+    DataFrame or None
+        A Dask DataFrame, not yet computed, for a Dask collection. None with ``out``.
     """
+    saved = _model_file(model) if isinstance(model, str | Path) else None
     if out is not None:
         check_format(Path(out))
-        protect(Path(out), table, embeddings)
-    if isinstance(model, str | Path):
-        model = load(model)
-    rows, chunks = _chunks(table, len(getattr(model, "feature_names_in_", ())))
-    vectors = None if embeddings is None else tables.read_embeddings(embeddings, rows)
-
-    def parts() -> Iterator[pd.DataFrame]:
-        with progress_bar(rows, verbose) as advance:
-            done = 0
-            for chunk in chunks:
-                advance("Predicting", done)
-                refuse_own_columns(chunk)
-                part = None if vectors is None else vectors[done : done + len(chunk)]
-                X = _with_named_f0(tables.with_embeddings(chunk, part), model, f0)
-                yield pd.concat([chunk, prediction_columns(model, *X, level=level)], axis=1)
-                done += len(chunk)
-
-    if out is None:
-        return pd.concat(parts())
-    with storage.replacing(out) as scratch:
-        write_table(parts(), scratch)
+        protect(Path(out), saved, table, embeddings)
+    model = load(saved) if saved else model
+    with connected(scheduler, verbose) as runner:
+        pool = open_pool(table, runner)
+        job = Prediction.of(model, pool, f0, open_embeddings(pool, embeddings), level)
+        if out is None:
+            return job.lazily() if is_dask(table) else stacked(list(job.chunks()))
+        check_format(Path(out), len(pool))
+        # One table shows the types of its columns better than its first chunk does.
+        parts = [stacked(list(job.chunks()))] if isinstance(table, pd.DataFrame) else job.chunks()
+        with storage.replacing(out) as scratch:
+            write_table(parts, scratch, origin=pool.layout.whole.schema if pool.layout else ())
     return None
+
+
+@dataclass(frozen=True)
+class _Predictor:
+    """Adds the model's columns to one chunk, which is read along with the table's telling row."""
+
+    model: Any
+    f0_names: list[Any]
+    level: float
+    telling: pd.DataFrame | None
+
+    def __call__(self, chunk: Any, start: int, vectors: Any, f0: Any) -> pd.DataFrame:
+        table = as_frame(chunk)
+        if table is not chunk:
+            table.index += start
+        X = table
+        if self.telling is not None:
+            X = stacked([table, self.telling])
+            vectors, f0 = (a if a is None else np.concatenate([a, a[-1:]]) for a in (vectors, f0))
+        X, named = _with_named_f0(with_embeddings(X, vectors), self.model, self.f0_names)
+        added = prediction_columns(self.model, X, named if f0 is None else f0, level=self.level)
+        added = added.iloc[: len(table)].set_axis(table.index)
+        return pd.concat([table, added], axis=1) if table is chunk else added
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """A model's predictions for a pool, yet to be made."""
+
+    pool: Pool
+    predictor: _Predictor
+    beside: tuple[Pool | None, Pool | None]
+
+    @classmethod
+    def of(cls, model: Any, pool: Pool, f0: Any, vectors: Pool | None, level: float) -> Self:
+        has_values = is_dask(f0) or (isinstance(f0, np.ndarray) and f0.dtype.kind in "fiu")
+        header = pd.Index([] if pool.columns is None else pool.columns)
+        refuse_own_columns(header)
+        names, telling = [] if has_values else find_columns(f0, header), None
+        if pool.columns is not None and not pool.is_one_chunk:
+            used = {*map(name_key, [*getattr(model, "feature_names_in_", header), *names])}
+            telling = telling_row(pool, [name for name in header if name_key(name) in used])
+        values = array_beside(pool, f0, "f0") if has_values else None
+        return cls(pool, _Predictor(model, names, level, telling), (vectors, values))
+
+    def chunks(self) -> Iterator[pd.DataFrame]:
+        return self.pool.map(self.predictor, "Predicting", beside=self.beside)
+
+    def lazily(self) -> Any:
+        """A Dask DataFrame. One row is predicted now, to learn the columns' types."""
+        import dask.dataframe
+
+        first = np.zeros(1, dtype=int)
+        row, *others = (each and each.take(first) for each in (self.pool, *self.beside))
+        tasks = self.pool.delayed(self.predictor, self.beside)
+        divisions = getattr(self.pool.source, "divisions", ())
+        # Dask would turn every column of objects, such as embeddings, into text.
+        with dask.config.set({"dataframe.convert-string": False}):
+            return dask.dataframe.from_delayed(
+                tasks,
+                self.predictor(row, 0, *others).iloc[:0],
+                divisions if len(divisions) == len(tasks) + 1 else None,
+                verify_meta=False,
+            )
 
 
 def prediction_columns(model: Any, X: pd.DataFrame, f0: Any, *, level: float) -> pd.DataFrame:
@@ -96,20 +165,10 @@ def prediction_columns(model: Any, X: pd.DataFrame, f0: Any, *, level: float) ->
     )
 
 
-def refuse_own_columns(table: pd.DataFrame) -> None:
-    for name in table.columns:
-        if str(name).startswith(PREFIX):
-            raise InputError(
-                f"The table has a column {name!r}, so it looks like trueup's own output. Use the "
-                "original table, or rename that column. A labelling sheet goes in labels=."
-            )
-
-
-def _with_named_f0(X: pd.DataFrame, model: Any, f0: Any) -> tuple[pd.DataFrame, Any]:
+def _with_named_f0(X: pd.DataFrame, model: Any, names: list[Any]) -> tuple[pd.DataFrame, Any]:
     """X and the ``f0=`` argument for this model, given the names that f0 has in this table."""
     if "embedding[0]" in getattr(model, "feature_names_in_", ()) and "embedding[0]" not in X:
         raise InputError("The model was fitted with embeddings. Give these rows' as embeddings=.")
-    names = find_columns(f0, X)
     if not names:
         return X, None
     fitted = getattr(model, "f0", None)
@@ -118,12 +177,3 @@ def _with_named_f0(X: pd.DataFrame, model: Any, f0: Any) -> tuple[pd.DataFrame, 
     if fitted is not None:
         raise InputError(f"The model takes f0 from the columns {fitted}. Leave out f0=.")
     return X, X[names[0] if len(names) == 1 else names]
-
-
-def _chunks(source: Any, model_width: int) -> tuple[int, Iterator[pd.DataFrame]]:
-    """The number of rows, and the rows in pieces of bounded size."""
-    size = _CELLS_PER_CHUNK // max(model_width, 32)
-    if isinstance(source, str | Path) and tables.is_parquet(Path(source)):
-        return tables.parquet_chunks(Path(source), size)
-    table = tables.read_table(source)
-    return len(table), (table.iloc[rows] for rows in row_chunks(len(table), size))

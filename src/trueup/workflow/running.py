@@ -1,7 +1,7 @@
 """The main job: from a table with a few labels to predictions, estimates and a report."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -11,10 +11,12 @@ import pandas as pd
 
 from trueup.diagnostics.comparison import compare_classification, compare_regression
 from trueup.errors import InputError
-from trueup.inputs.problem import REGRESSION, Names, Problem, read_problem, target_column
-from trueup.inputs.rows import check_share, find_column, row_flags
-from trueup.inputs.tables import read_embeddings, read_table
-from trueup.progress import progress_bar
+from trueup.inputs.problem import REGRESSION, Problem, read_problem
+from trueup.inputs.rows import Names, check_share
+from trueup.inputs.tables import read_table
+from trueup.pools.cluster import connected
+from trueup.pools.sources import open_embeddings, open_table
+from trueup.progress import Advance, progress_bar
 from trueup.reporting.answers import answers
 from trueup.reporting.checks import checks
 from trueup.reporting.files import write_table
@@ -25,13 +27,16 @@ from trueup.residual.regressor import ResidualRegressor
 from trueup.rewrite.estimates import Estimates
 from trueup.rewrite.evaluation import evaluate_all
 from trueup.selective.classifier import SelectiveClassifier
-from trueup.sheet import LABEL, read_sheets
+from trueup.sheet import LABEL
 from trueup.storage import PathLike, replacing
-from trueup.workflow.outputs import protect
-from trueup.workflow.prediction import prediction_columns, refuse_own_columns
+from trueup.workflow.labels import Labels, listed_sheets
+from trueup.workflow.outputs import protect, refuse_own_columns
+from trueup.workflow.prediction import prediction_columns
+from trueup.workflow.source import Source
 
 OUTPUTS = ("predictions.csv", "summary.json", "model", "report.html")
 _MOST_CLASSES_ESTIMATED = 12
+_LEAST_SAMPLE, _CLUSTER_SAMPLE = 1000, 100_000
 
 
 def run(
@@ -58,6 +63,8 @@ def run(
     max_error: float = 0.1,
     confidence: float = 0.9,
     seed: int = 0,
+    sample: int | None = None,
+    scheduler: Any = None,
     verbose: bool = False,
 ) -> Run:
     """Decide whether to correct a black box, predict every row, and measure the result.
@@ -88,93 +95,85 @@ def run(
         As for the estimators.
     level
         The coverage of every interval.
+    sample
+        For a table too large to hold: fit and report on the labelled rows and this many others,
+        drawn at random. predictions.csv still gets every row, a chunk at a time.
+    scheduler
+        A Dask scheduler's address, or a client, to read and predict the table. It sets
+        ``sample`` to 100,000 unless that is given.
     verbose
         Print each column's role before fitting, and show progress.
     """
     check_share(level, "level")
     if seed < 0:
         raise InputError(f"seed must be zero or more, not {seed}.")
-    sheets = labels if isinstance(labels, list | tuple) else [] if labels is None else [labels]
+    sample = _CLUSTER_SAMPLE if sample is None and scheduler is not None else sample
+    if sample is not None and sample < _LEAST_SAMPLE:
+        raise InputError(f"sample must be at least {_LEAST_SAMPLE:,} rows, not {sample}.")
+    sheets = listed_sheets(labels)
     if out is not None:
         if Path(out).is_file():
             raise InputError(f"{out} is a file, but out= takes a folder.")
         for name in OUTPUTS:
             protect(Path(out) / name, table, embeddings, *sheets)
-    frame = read_table(table)
-    refuse_own_columns(frame)
-    y, chosen, marks = _labels(frame, target, sheets, chosen)
-    problem = read_problem(
-        frame,
-        y,
-        f0=f0,
-        task=task,
-        id=id,
-        groups=groups,
-        time=time,
-        chosen=chosen,
-        categorical=categorical,
-        drop=drop,
-        embeddings=None if embeddings is None else read_embeddings(embeddings, len(frame)),
-    )
-    problem = replace(problem, marks=marks)
-    if verbose:
-        print(problem.describe())
-
-    shared = {"f0": problem.f0, "categorical": problem.categorical, "random_state": seed}
-    about_classes: dict[str, Any] = (
-        {} if problem.task == REGRESSION else {"classes": classes, "logits": logits}
-    )
-    model: Any
-    if problem.task == REGRESSION:
-        model = ResidualRegressor(prior, threshold, link=link, **shared)
-    else:
-        model = SelectiveClassifier(
-            max_error, confidence, threshold=threshold, **shared, **about_classes
+    with connected(scheduler, verbose) as runner:
+        pool = open_table(table, runner) if sample else open_table(read_table(table))
+        refuse_own_columns(pool.columns)
+        source = Source(pool, open_embeddings(pool, embeddings), Labels.read(pool, target, sheets))
+        held = source.held(sample, chosen, seed)
+        problem = read_problem(
+            held.table,
+            held.y,
+            f0=f0,
+            task=task,
+            id=id,
+            groups=groups,
+            time=time,
+            chosen=held.chosen,
+            categorical=categorical,
+            drop=drop,
+            embeddings=held.embeddings,
         )
-    with progress_bar(5, verbose) as advance:
-        advance("Fitting", 0)
-        model.fit(problem.X, y, **problem.structure, **(marks if about_classes else {}))
-        advance("Predicting", 1)
-        added = prediction_columns(model, problem.X, None, level=level)
-        advance("Comparing with f0", 2)
+        problem = replace(problem, marks=held.marks, total_rows=len(pool))
+        if verbose:
+            print(problem.describe())
+
+        settings = {"f0": problem.f0, "categorical": problem.categorical, "random_state": seed}
+        model: Any
         if problem.task == REGRESSION:
-            trained = problem.labelled & added.trueup_prediction.notna().to_numpy()
-            comparison = compare_regression(problem, model, level, seed)
+            model = ResidualRegressor(prior, threshold, link=link, **settings)
         else:
-            trained, probabilities = model.trained_, added.filter(regex="^trueup_probability_")
-            comparison = compare_classification(
-                problem, model, probabilities.to_numpy(), level, seed
-            )
-        advance("Measuring f0", 3)
-        estimates = _estimates(problem, model, level=level, **shared, **about_classes)
-        added = added.assign(trueup_in_sample=trained, **({LABEL: y} if sheets else {}))
-        predictions = pd.concat([frame, added], axis=1)
-        result = Run(problem, model, predictions, comparison, estimates, level, seed)
-        result = replace(result, answers=answers(result), checks=checks(result))
-        if out is not None:
-            advance("Writing the report", 4)
-            _write(result, Path(out))
+            settings |= {"classes": classes, "logits": logits}
+            model = SelectiveClassifier(max_error, confidence, threshold=threshold, **settings)
+        with progress_bar(5, verbose) as advance:
+            result = _findings(problem, model, settings, level, advance)
+            if out is not None:
+                advance("Writing the report", 4)
+                _write(result, source.all_predictions(result, held), Path(out))
     return result
 
 
-def _labels(
-    table: pd.DataFrame, target: str | None, sheets: Sequence[Any], chosen: Any
-) -> tuple[pd.Series, Any, dict[str, Any]]:
-    """The labels, which of them were chosen, and the audit's marks."""
-    if not sheets:
-        if target is None:
-            raise InputError("Name the label column with target=, or give a sheet with labels=.")
-        return table[find_column(target, table.columns)], chosen, {}
-    name = target_column(table, target)
-    read = read_sheets([read_table(sheet) for sheet in sheets], table, target=name)
-    if not read.round:
-        raise InputError(f"The labelling sheet has no labels yet. Fill in its column {LABEL}.")
-    chosen = read.chosen | row_flags(chosen, table, "chosen")
-    return (
-        read.labels.rename(name or "label"),
-        chosen,
-        {"skipped": read.skipped, "audit": read.audit},
-    )
+def _findings(
+    problem: Problem, model: Any, settings: dict[str, Any], level: float, advance: Advance
+) -> Run:
+    is_regression, seed = problem.task == REGRESSION, settings["random_state"]
+    advance("Fitting", 0)
+    model.fit(problem.X, problem.y, **problem.structure, **({} if is_regression else problem.marks))
+    advance("Predicting", 1)
+    added = prediction_columns(model, problem.X, None, level=level)
+    advance("Comparing with f0", 2)
+    if is_regression:
+        trained = problem.labelled & added.trueup_prediction.notna().to_numpy()
+        comparison = compare_regression(problem, model, level, seed)
+    else:
+        trained, probabilities = model.trained_, added.filter(regex="^trueup_probability_")
+        comparison = compare_classification(problem, model, probabilities.to_numpy(), level, seed)
+    advance("Measuring f0", 3)
+    estimates = _estimates(problem, model, level=level, **settings)
+    added = added.assign(trueup_in_sample=trained, **({LABEL: problem.y} if problem.marks else {}))
+    predictions = pd.concat([problem.table, added], axis=1)
+    result = Run(problem, model, predictions, comparison, estimates, level, seed)
+    return replace(result, answers=answers(result), checks=checks(result))
 
 
 def _estimates(problem: Problem, model: Any, **settings: Any) -> Estimates | None:
@@ -186,20 +185,18 @@ def _estimates(problem: Problem, model: Any, **settings: Any) -> Estimates | Non
         few = len(model.classes_) <= _MOST_CLASSES_ESTIMATED
         metrics = ["accuracy", "log_loss", "brier", *(["class_share", "precision", "recall"] * few)]
         metrics = ["class_share"] if problem.f0 is None else metrics
-    skipped = problem.marks.get("skipped")
-    return evaluate_all(
-        problem.X, problem.y, metrics=metrics, skipped=skipped, **problem.structure, **settings
-    )
+    settings |= {"skipped": problem.marks.get("skipped"), "total_rows": problem.total_rows}
+    return evaluate_all(problem.X, problem.y, metrics=metrics, **problem.structure, **settings)
 
 
-def _write(result: Run, folder: Path) -> None:
+def _write(result: Run, predictions: Iterable[pd.DataFrame], folder: Path) -> None:
     """All four files are complete before any of them replaces an earlier one."""
     from trueup.reporting.page import render  # matplotlib is slow to import
 
     document = summary(result)
     with ExitStack() as stack:
         table, data, model, page = (stack.enter_context(replacing(folder / n)) for n in OUTPUTS)
-        write_table([result.predictions], table)
+        write_table(predictions, table)
         data.write_text(json.dumps(document, indent=2, allow_nan=False) + "\n", encoding="utf-8")
         result.model.save(model)
         page.write_text(render(result, document), encoding="utf-8")

@@ -1,34 +1,28 @@
-"""The labelling sheet: rows to fill in, and reading them back after a spreadsheet had them.
+"""Reading filled-in sheets back, and finding what was skipped."""
 
-Everything that reading needs is in two text cells of each row, so rows may be sorted, deleted
-or shared out. ``trueup_id`` says which row of which table it is, whatever the table's order.
-``trueup_ticket`` says in which round and role the row was drawn, and ends in a checksum of both.
-"""
-
-import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from pandas.api import types
 
 from trueup.arrays import Bools, Ints
 from trueup.errors import InputError
 from trueup.inputs import cells
 from trueup.inputs.rows import find_column
+from trueup.pools.sources import open_table
 from trueup.results import Result
-from trueup.selective.selection import check_budget, select_labels
-
-ORDER, ROLE, LABEL = "trueup_order", "trueup_role", "trueup_label"
-ID, TICKET = "trueup_id", "trueup_ticket"
-CHOSEN, AUDIT = "chosen", "audit"
-
-_ID = r"^row-(?P<rank>\d{1,12})-(?P<table>[0-9a-f]{8})$"
-_TICKET = (
-    r"^(?P<body>round(?P<round>\d{1,6})-(?P<role>chosen|audit)-(?P<place>\d{1,9})of"
-    r"(?P<planned>\d{1,9})-(?P<draw>[0-9a-f]{8}))-(?P<check>[0-9a-f]{4})$"
+from trueup.sheet.tickets import (
+    AUDIT,
+    ID,
+    ID_PATTERN,
+    LABEL,
+    TICKET,
+    TICKET_PATTERN,
+    Identities,
+    checksum,
+    queue_of,
 )
 
 
@@ -69,83 +63,32 @@ class SheetLabels(Result):
         return self.labels.to_frame("label").assign(**marks)
 
 
-def make_sheet(
-    table: pd.DataFrame,
-    features: Any,
-    budget: int,
-    *,
-    earlier: Sequence[pd.DataFrame] = (),
-    target: Any = None,
-    f0: Any = None,
-    random_state: int = 0,
-) -> pd.DataFrame:
-    """A sheet of ``budget`` unlabelled rows: half chosen, then half drawn at random as an audit.
-
-    Parameters
-    ----------
-    table
-        The pool as read from its file. The sheet shows its columns.
-    features, f0
-        Passed to `trueup.select_labels`, one row per row of the table.
-    earlier
-        The sheets of earlier rounds, as filled in.
-    target
-        The table's label column, if it has one. Rows with a label there are left out.
-    """
-    if len(features) != len(table):
-        raise InputError(f"There are {len(features):,} rows of features for {len(table):,} rows.")
-    known = read_sheets(earlier, table, target=target)
-    labelled = known.labels.notna().to_numpy()
-    check_budget(budget, int((~labelled).sum()))
-    chosen = select_labels(
-        features, budget - budget // 2, f0=f0, labelled=labelled, random_state=random_state
-    )
-    shown = _own_columns(table, target)
-    by_rank, table_key = _identify(table[shown])
-    rank = np.argsort(by_rank)
-
-    # Any change in what is labelled or chosen draws afresh. Rows skipped before may come up
-    # again: leaving them out would audit only the easy ones.
-    taken = labelled.copy()
-    taken[chosen] = True
-    number = known.round + 1
-    draw = _digest(f"{table_key} {number} {budget} {random_state} {_digest(taken[by_rank])}")
-    queue = _queue(by_rank, draw)
-    audit = queue[~taken[queue]][: budget // 2]
-
-    rows = np.append(chosen, audit)
-    ids = [f"row-{place + 1}-{table_key}" for place in rank[rows]]
-    bodies = [
-        f"round{number}-{role}-{place + 1}of{len(part)}-{draw}"
-        for role, part in ((CHOSEN, chosen), (AUDIT, audit))
-        for place in range(len(part))
-    ]
-    front = {
-        ORDER: np.arange(1, budget + 1),
-        ROLE: [CHOSEN] * len(chosen) + [AUDIT] * len(audit),
-        LABEL: [None] * budget,
-    }
-    back = {ID: ids, TICKET: [f"{b}-{_checksum(i, b)}" for i, b in zip(ids, bodies, strict=True)]}
-    own = table[shown].iloc[rows].reset_index(drop=True)
-    return pd.concat([pd.DataFrame(front), own, pd.DataFrame(back)], axis=1)
-
-
 def read_sheets(
     sheets: Sequence[pd.DataFrame] | pd.DataFrame, table: pd.DataFrame, *, target: Any = None
 ) -> SheetLabels:
     """Match filled-in sheets to ``table``, whose label column, if it has one, is ``target``."""
     sheets = [sheets] if isinstance(sheets, pd.DataFrame) else sheets
-    own = table[target] if target in table.columns else pd.Series(None, table.index, object)
-    had_label = _is_filled(own)
-    labels = own.astype(object).where(had_label, None).rename(target)
-    chosen, audit, skipped = np.zeros((3, len(table)), dtype=bool)
+    return sheet_labels(sheets, Identities(open_table(table)), target)
+
+
+def sheet_labels(sheets: Sequence[pd.DataFrame], table: Identities, target: Any) -> SheetLabels:
+    """`read_sheets` for a table that may have been identified before."""
+    pool = table.pool
+    labels = pd.Series(np.full(len(pool), None), pool.index, object, target)
+    had_label = np.zeros(len(pool), dtype=bool)
+    if target in pool.columns:
+        own = pool[target].whole()
+        had_label = _is_filled(own)
+        labels = labels.set_axis(own.index)
+        labels.iloc[had_label] = own[had_label].to_numpy(object)
+    chosen, audit, skipped = np.zeros((3, len(pool)), dtype=bool)
     parsed = [_entries(sheet, table, target) for sheet in sheets]
     if not any(entries.filled.any() for entries, _ in parsed):
         return SheetLabels(labels.infer_objects(), chosen, audit, skipped, 0)
 
     entries = pd.concat([entries.assign(sheet=n) for n, (entries, _) in enumerate(parsed)])
     filled = entries[entries.filled]
-    _refuse_disagreement(filled, own[had_label].set_axis(np.flatnonzero(had_label)))
+    _refuse_disagreement(filled, labels[had_label].set_axis(np.flatnonzero(had_label)))
     first = filled.drop_duplicates("row")
     labels.iloc[first.row.to_numpy()] = first.label.to_numpy()
 
@@ -153,7 +96,7 @@ def read_sheets(
     drawn = entries[(entries.draw == latest.draw) & (entries.role == AUDIT)]
     has_label = labels.notna().to_numpy()
     if len(drawn):
-        queue = _queue(parsed[latest.sheet][1], latest.draw)
+        queue = queue_of(parsed[latest.sheet][1], latest.draw)
         listed = entries.row[entries.draw == latest.draw]
         order = _whole_audit(drawn, queue, np.isin(queue, listed), has_label[queue])
         audit[order] = True
@@ -186,7 +129,7 @@ def _whole_audit(drawn: pd.DataFrame, queue: Ints, listed: Bools, labelled: Bool
     return queue[np.append(turns, rest[: drawn.planned.iloc[0] - last_place])]
 
 
-def _entries(sheet: pd.DataFrame, table: pd.DataFrame, target: Any) -> tuple[pd.DataFrame, Ints]:
+def _entries(sheet: pd.DataFrame, table: Identities, target: Any) -> tuple[pd.DataFrame, Ints]:
     """One checked entry per row of the sheet, and the table's rows in the order of their IDs."""
     try:
         ids, tickets, labels = (sheet[find_column(n, sheet.columns)] for n in (ID, TICKET, LABEL))
@@ -199,8 +142,8 @@ def _entries(sheet: pd.DataFrame, table: pd.DataFrame, target: Any) -> tuple[pd.
     if not used.any():
         raise InputError("The labelling sheet has no rows.")
     ids, tickets, labels = cells.as_text(ids[used]), cells.as_text(tickets[used]), labels[used]
-    entries = pd.concat([ids.str.extract(_ID), tickets.str.extract(_TICKET)], axis=1)
-    damaged = entries.check.to_numpy() != list(map(_checksum, ids, entries.body))
+    entries = pd.concat([ids.str.extract(ID_PATTERN), tickets.str.extract(TICKET_PATTERN)], axis=1)
+    damaged = entries.check.to_numpy() != list(map(checksum, ids, entries.body))
     if damaged.any():
         raise InputError(
             f"{cells.describe_cell(ids[damaged])}, which does not go with that row's {TICKET}. "
@@ -215,14 +158,13 @@ def _entries(sheet: pd.DataFrame, table: pd.DataFrame, target: Any) -> tuple[pd.
     return entries.assign(filled=_is_filled(entries.label)), by_rank
 
 
-def _match_table(keys: set[str], sheet: pd.DataFrame, table: pd.DataFrame, target: Any) -> Ints:
+def _match_table(keys: set[str], sheet: pd.DataFrame, table: Identities, target: Any) -> Ints:
     """The table's rows in the order of their IDs, if it is the table that ``keys`` come from."""
     # Columns may have been added to the table since, or taken off the sheet.
-    shown = [name for name in _own_columns(table, None) if str(name) in sheet.columns.map(str)]
-    for columns in (shown, _own_columns(table, target), _own_columns(table, None)):
-        by_rank, key = _identify(table[columns])
-        if keys == {key}:
-            return by_rank
+    shown = [name for name in table.own_columns(None) if str(name) in sheet.columns.map(str)]
+    for columns in (shown, table.own_columns(target), table.own_columns(None)):
+        if keys == {(identity := table.under(columns)).key}:
+            return identity.by_rank
     raise InputError(
         "The labelling sheet belongs to another table, or the table's rows or cells have changed "
         "since it was made. Use the table that the sheet was selected from; it may be sorted "
@@ -245,47 +187,5 @@ def _refuse_disagreement(filled: pd.DataFrame, own: pd.Series) -> None:
             )
 
 
-def _own_columns(table: pd.DataFrame, target: Any) -> list[Any]:
-    """The columns that a sheet shows: all but the labels, embeddings and trueup's own."""
-    return [
-        name
-        for name, column in table.items()
-        if name != target
-        and not str(name).startswith("trueup_")
-        and (column.dtype != object or all(map(types.is_scalar, column.dropna().head(1))))
-    ]
-
-
-def _identify(table: pd.DataFrame) -> tuple[Ints, str]:
-    """The rows in an order, and a key for the table, that depend only on what the cells hold."""
-    hashes = np.zeros(len(table), dtype=np.uint64)
-    for name in sorted(table.columns, key=str):
-        column = table[name]
-        if types.is_numeric_dtype(column):
-            values = column.to_numpy(float, na_value=np.nan)
-            values = np.where(np.isnan(values), np.nan, values + 0.0)
-        else:
-            values = column.astype("str").fillna("").to_numpy(object)
-        hashes = pd.util.hash_array(hashes) + pd.util.hash_array(values)
-    by_rank = np.argsort(hashes, kind="stable")
-    return by_rank, _digest(hashes[by_rank])
-
-
-def _queue(by_rank: Ints, draw: str) -> Ints:
-    """All rows of the table in the random order that ``draw`` stands for."""
-    # A hash, since NumPy's generators may change between the writing and the reading of a sheet.
-    keys = np.frombuffer(hashlib.shake_128(draw.encode()).digest(8 * len(by_rank)), "<u8")
-    return by_rank[np.argsort(keys, kind="stable")]
-
-
 def _is_filled(column: pd.Series) -> Bools:
     return cells.as_text(column).notna().to_numpy()
-
-
-def _checksum(row_id: Any, ticket: Any) -> str:
-    return _digest(f"{row_id} {ticket}")[:4]
-
-
-def _digest(content: str | np.ndarray) -> str:
-    data = content.encode() if isinstance(content, str) else content.tobytes()
-    return hashlib.sha256(data).hexdigest()[:8]

@@ -1,0 +1,99 @@
+"""The two cells that identify a row of a sheet, and the hashes behind them.
+
+Sheets that are out with labellers depend on every bit of these hashes.
+"""
+
+import hashlib
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.api import types
+
+from trueup.arrays import Ints
+from trueup.pools.context import telling_row
+from trueup.pools.parts import stacked
+from trueup.pools.pool import Pool
+
+ORDER, ROLE, LABEL = "trueup_order", "trueup_role", "trueup_label"
+ID, TICKET = "trueup_id", "trueup_ticket"
+CHOSEN, AUDIT = "chosen", "audit"
+
+ID_PATTERN = r"^row-(?P<rank>\d{1,12})-(?P<table>[0-9a-f]{8})$"
+TICKET_PATTERN = (
+    r"^(?P<body>round(?P<round>\d{1,6})-(?P<role>chosen|audit)-(?P<place>\d{1,9})of"
+    r"(?P<planned>\d{1,9})-(?P<draw>[0-9a-f]{8}))-(?P<check>[0-9a-f]{4})$"
+)
+
+
+@dataclass(frozen=True)
+class Identity:
+    """The rows in an order, and a key for the table, that depend only on what the cells hold."""
+
+    by_rank: Ints
+    key: str
+
+
+class Identities:
+    """A table's identity under each choice of columns, for which it is read once."""
+
+    def __init__(self, pool: Pool) -> None:
+        self.pool = pool
+        self._found: dict[frozenset[Any], Identity] = {}
+
+    def own_columns(self, target: Any) -> list[Any]:
+        """The columns that a sheet shows: all but the labels, embeddings and trueup's own."""
+        return [
+            name
+            for name, cell in self._telling.items()
+            if name != target
+            and not str(name).startswith("trueup_")
+            and types.is_scalar(cell.iloc[0])
+        ]
+
+    def under(self, columns: list[Any]) -> Identity:
+        if (choice := frozenset(columns)) not in self._found:
+            hash_rows = partial(_row_hashes, self._telling[columns])
+            hashes = np.concatenate(list(self.pool[columns].map(hash_rows, "Identifying rows")))
+            by_rank = np.argsort(hashes, kind="stable")
+            self._found[choice] = Identity(by_rank, digest(hashes[by_rank]))
+        return self._found[choice]
+
+    @cached_property
+    def _telling(self) -> pd.DataFrame:
+        first = self.pool.take(np.zeros(1, dtype=int))
+        in_doubt = [name for name, cell in first.items() if cell.dtype.kind in "OmM"]
+        return telling_row(self.pool, [n for n in in_doubt if first[n].dtype != "str"])
+
+
+def _row_hashes(telling: pd.DataFrame, chunk: pd.DataFrame, start: int) -> np.ndarray:
+    hashes = np.zeros(len(chunk), dtype=np.uint64)
+    for name in sorted(chunk.columns, key=str):
+        column = chunk[name]
+        if types.is_numeric_dtype(column):
+            values = column.to_numpy(float, na_value=np.nan)
+            own = pd.util.hash_array(np.where(np.isnan(values), np.nan, values + 0.0))
+        else:
+            text = stacked([column, telling[name]]).astype("str").fillna("")[:-1]
+            codes, distinct = pd.factorize(text)
+            own = pd.util.hash_array(distinct.to_numpy(object), categorize=False)[codes]
+        hashes = pd.util.hash_array(hashes) + own
+    return hashes
+
+
+def queue_of(by_rank: Ints, draw: str) -> Ints:
+    """All rows of the table in the random order that ``draw`` stands for."""
+    # A hash, since NumPy's generators may change between the writing and the reading of a sheet.
+    keys = np.frombuffer(hashlib.shake_128(draw.encode()).digest(8 * len(by_rank)), "<u8")
+    return by_rank[np.argsort(keys, kind="stable")]
+
+
+def checksum(row_id: Any, ticket: Any) -> str:
+    return digest(f"{row_id} {ticket}")[:4]
+
+
+def digest(content: str | np.ndarray) -> str:
+    data = content.encode() if isinstance(content, str) else content.tobytes()
+    return hashlib.sha256(data).hexdigest()[:8]
