@@ -135,9 +135,8 @@ class FeatureEncoder:
         for position, column in enumerate(categories):
             entries, keys = cells.distinct_text(frame[column.name])
             numbered = {level: code for code, level in enumerate(column.levels)}
-            codes[:, position] = np.array([numbered.get(k or "", -1) for k in [*keys, None]])[
-                entries
-            ]
+            by_entry = np.array([numbered.get(key or "", -1) for key in [*keys, None]])
+            codes[:, position] = by_entry[entries]
         if any(extra.size for extra in extras):
             numeric = np.hstack([numeric, *extras])
         return Features(numeric, codes, days)

@@ -34,7 +34,11 @@ from trueup.storage import storable
 from trueup.threads import small_matrices
 
 MAX_LABELS = 100_000
-_CHOICES = {"link": ("identity", "log"), "noise": NOISES, "inference": ("auto", "nuts")}
+_CHOICES: dict[str, tuple[str, ...]] = {
+    "link": ("identity", "log"),
+    "noise": NOISES,
+    "inference": ("auto", "nuts"),
+}
 
 
 @storable
@@ -127,7 +131,8 @@ class ResidualRegressor(RegressorMixin, BlackBoxEstimator):
         label_error : (rows,) or a column name, optional
             Each label's known standard error. Intervals are then for a label without it.
         """
-        self._check_settings()
+        check_threshold(self.threshold)
+        self._check_choices(_CHOICES)
         # A refit that fails halfway must not leave a mixture of two models that looks fitted.
         self.__dict__.pop("errors_", None)
         prior = self.prior or Prior()
@@ -198,9 +203,7 @@ class ResidualRegressor(RegressorMixin, BlackBoxEstimator):
             self.link_ = link.smeared(self.training_, self.scales_.residual_scale)
         self.wild_rows_ = np.flatnonzero(labelled)[self.training_.wild[units.copy_of]]
 
-        count = int(partitions[0].max()) + 1
-        evidence = (weighed.log_evidence, count, self.threshold, prior.odds, weighed.at_cap)
-        self.gate_ = Gate(*evidence, weighed.ordinary_log_evidence)
+        self.gate_ = self._gate(prior, weighed)
         if (values := two_values(labels[labelled], black_box)) is not None:
             outcome, chance = ((v - values[0]) / np.ptp(values) for v in (labels, black_box))
             structure = {"groups": groups, "time": time}
@@ -246,11 +249,10 @@ class ResidualRegressor(RegressorMixin, BlackBoxEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "errors_")
 
-    def _check_settings(self) -> None:
-        check_threshold(self.threshold)
-        for name, choices in _CHOICES.items():
-            if (value := getattr(self, name)) not in choices:
-                raise InputError(f"{name} must be one of {choices}, not {value!r}.")
+    def _gate(self, prior: Prior, weighed: Fit) -> Gate:
+        units = int(self.training_.partitions[0].max()) + 1
+        evidence = (weighed.log_evidence, units, self.threshold, prior.odds, weighed.at_cap)
+        return Gate(*evidence, weighed.ordinary_log_evidence)
 
     def _sample(self, prior: Prior, fit: Fit, error: Floats, rng: np.random.Generator) -> None:
         """Run NUTS. With normal noise alone it samples the posterior that already predicts."""
