@@ -13,13 +13,13 @@ from scipy.special import ndtri
 from trueup.arrays import Floats
 from trueup.errors import InputError
 from trueup.residual.gate import MIN_UNITS
-from trueup.results import Result
+from trueup.results import Result, sentence
 from trueup.rewrite.shift import ShiftTest
-from trueup.rewrite.solve import Problem, Solution
+from trueup.rewrite.solve import Estimand, Solution
 
 ALL_ROWS = "all rows"
 LABELLED_ROWS = "the labelled rows"
-_NOTICEABLE_GAIN = 1.05
+NOTICEABLE_GAIN = 1.05
 _METRIC_NAMES = {"class_share": "share", "brier": "Brier score", "mse": "MSE"}
 
 
@@ -204,7 +204,7 @@ def narrower(rewritten: Solution, supervised: Solution) -> Solution:
 
 
 def describe(
-    problem: Problem,
+    estimand: Estimand,
     solution: Solution,
     supervised: Solution,
     *,
@@ -214,7 +214,7 @@ def describe(
     shift: ShiftTest | None,
 ) -> RiskEstimate:
     """Put a solution beside the labels' own, and explain whatever is unusual about it."""
-    labels = len(problem.labelled)
+    labels = len(estimand.labelled)
     gain = supervised.wary_variance / solution.wary_variance if solution.wary_variance > 0 else 1.0
     estimate = RiskEstimate(
         value=solution.value,
@@ -234,22 +234,22 @@ def describe(
     )
     if shift is not None and shift.failed:
         note = (
-            f"{_sentence(shift.headline())} The value describes the labelled rows only, and the "
+            f"{sentence(shift.headline())} The value describes the labelled rows only, and the "
             "interval allows anything for the pool. Label a random sample of the pool and mark "
             "the other labels as chosen, or for labels drawn class by class, check the class prior "
             "and give it to estimate_risk."
         )
-        return replace(estimate, interval=problem.limits, population=LABELLED_ROWS, notes=(note,))
+        return replace(estimate, interval=estimand.limits, population=LABELLED_ROWS, notes=(note,))
     if math.isnan(solution.value):
         return with_notes(estimate, "No label is of this class, so any value is possible.")
-    if not problem.has_enough_units:
+    if not estimand.has_enough_units:
         return with_notes(
             estimate,
-            f"There are too few independent units for an interval ({problem.units}, where at "
+            f"There are too few independent units for an interval ({estimand.units}, where at "
             f"least {MIN_UNITS} are needed). Label more rows, from more groups or times.",
         )
-    if gain < _NOTICEABLE_GAIN:
-        return with_notes(estimate, f"The pool brings no gain: {_why_no_gain(problem, estimate)}.")
+    if gain < NOTICEABLE_GAIN:
+        return with_notes(estimate, f"The pool brings no gain: {_why_no_gain(estimand, estimate)}.")
     return estimate
 
 
@@ -280,25 +280,21 @@ def with_notes(estimate: RiskEstimate, *notes: str) -> RiskEstimate:
     return replace(estimate, notes=(*estimate.notes, *notes))
 
 
-def _why_no_gain(problem: Problem, estimate: RiskEstimate) -> str:
+def _why_no_gain(estimand: Estimand, estimate: RiskEstimate) -> str:
     if not estimate.controls:
         if estimate.n_pool == 0:
             return "every row is labelled"
         return "there are too few independent rows, labelled or unlabelled, to measure its worth"
-    losses = problem.labelled[:, 0]
+    losses = estimand.labelled[:, 0]
     if np.unique(losses, return_counts=True)[1].max() >= max(0.95 * len(losses), len(losses) - 5):
         return "nearly all labels have the same outcome, which leaves little to predict"
     if estimate.variance_parts["prior"] > estimate.standard_error**2 / 2:
         return "the doubt is mostly about the class shares, and the pool does not reveal them"
-    if problem.unit_size >= 2:
+    if estimand.unit_size >= 2:
         return (
             "the doubt is mostly about how groups or periods differ, which the pool cannot settle"
         )
     return "what is known of a row without its label says little about its outcome"
-
-
-def _sentence(text: str) -> str:
-    return f"{text[0].upper()}{text[1:]}."
 
 
 def _rounded(number: float, width: float) -> str:

@@ -16,7 +16,7 @@ from trueup.rewrite.class_prior import ClassPrior, check_sampling, for_classes
 from trueup.rewrite.coefficients import Coefficients, best_pnu, equal_covariance, minimiser, shrunk
 from trueup.rewrite.estimates import RiskEstimate, describe, narrower, with_notes
 from trueup.rewrite.moments import class_moments, unit_totals
-from trueup.rewrite.solve import Outcomes, Problem, pool_can_help, random_problem, solve
+from trueup.rewrite.solve import Estimand, Outcomes, pool_can_help, random_estimand, solve
 
 RULES = ("optimal", "supervised", "pnu", "equal_covariance", "known_prior")
 
@@ -73,19 +73,19 @@ def estimate_risk(
     limits = float(matrix.min()), float(matrix.max())
     outcomes = Outcomes.of(matrix, controls)
     if stated is None:
-        problem = random_problem(observed, controls, labelled, units, outcomes, limits)
+        estimand = random_estimand(observed, controls, labelled, units, outcomes, limits)
     else:
-        problem = _class_problem(observed, controls, labels, weighting, outcomes, limits)
+        estimand = _class_estimand(observed, controls, labels, weighting, outcomes, limits)
 
-    solution = supervised = solve(problem, problem.supervised(), level)
-    fit = _coefficients(coefficients, problem, weighting.prior, labels)
+    solution = supervised = solve(estimand, estimand.supervised(), level)
+    fit = _coefficients(coefficients, estimand, weighting.prior, labels)
     if not (shift and shift.failed):
-        solution = solve(problem, fit, level)
+        solution = solve(estimand, fit, level)
         if isinstance(coefficients, str) and coefficients == "optimal":
             solution = narrower(solution, supervised)
     pool = int((~labelled).sum())
     estimate = describe(
-        problem, solution, supervised, level=level, controls=names, n_pool=pool, shift=shift
+        estimand, solution, supervised, level=level, controls=names, n_pool=pool, shift=shift
     )
     if stated is None:
         return estimate
@@ -189,17 +189,17 @@ def _test_shift(
     return mixture, fits and not at_random.failed
 
 
-def _class_problem(
+def _class_estimand(
     observed: Floats,
     controls: Floats,
     labels: Ints,
     weighting: _Weighting,
     outcomes: Outcomes,
     limits: tuple[float, float],
-) -> Problem:
+) -> Estimand:
     prior, labelled = weighting.prior, labels >= 0
     weights = prior.mean / np.maximum(np.bincount(labels[labelled], minlength=len(prior.mean)), 1)
-    return Problem(
+    return Estimand(
         class_moments(
             observed, controls, labels, prior.mean, prior.covariance, weighting.squared_shares
         ),
@@ -211,8 +211,8 @@ def _class_problem(
     )
 
 
-def _coefficients(rule: Any, problem: Problem, prior: ClassPrior, labels: Ints) -> Coefficients:
-    count, moments = len(prior.mean), problem.moments
+def _coefficients(rule: Any, estimand: Estimand, prior: ClassPrior, labels: Ints) -> Coefficients:
+    count, moments = len(prior.mean), estimand.moments
     named = isinstance(rule, str)
     numbers = np.shape(rule) == (count,) and np.asarray(rule).dtype.kind in "fiu"
     if not (rule in RULES if named else numbers and np.isfinite(rule).all()):
@@ -222,7 +222,7 @@ def _coefficients(rule: Any, problem: Problem, prior: ClassPrior, labels: Ints) 
     if named and rule == "pnu" and count != 2:
         raise InputError(f"PNU is for two classes, and there are {count}. Use 'optimal'.")
     if not len(moments.gap):
-        return problem.supervised()
+        return estimand.supervised()
     classes = labels[labels >= 0]
     counts = np.bincount(classes, minlength=count)
     own = np.s_[: count + 1, : count + 1]
@@ -237,12 +237,12 @@ def _coefficients(rule: Any, problem: Problem, prior: ClassPrior, labels: Ints) 
         case "equal_covariance":
             value = equal_covariance(prior.squared_shares, counts)
         case "known_prior":
-            z, certain = problem.labelled, np.zeros((count, count))
+            z, certain = estimand.labelled, np.zeros((count, count))
             exact = class_moments(z[:, 0], z[:, 1:], classes, prior.mean, certain)
             value = minimiser(exact.labels[own])
         case _:
             value = np.asarray(rule, dtype=float)
-    return Coefficients.fixed(np.pad(value, (0, len(moments.gap) - count)), problem.units)
+    return Coefficients.fixed(np.pad(value, (0, len(moments.gap) - count)), estimand.units)
 
 
 def _spread(fit: Coefficients, classes: Ints, prior: ClassPrior) -> Floats:

@@ -44,7 +44,7 @@ class Outcomes:
 
 
 @dataclass(frozen=True)
-class Problem:
+class Estimand:
     """One quantity to estimate.
 
     Attributes
@@ -109,17 +109,17 @@ def pool_can_help(labelled: Bools, units: Ints) -> bool:
     return bool(fewest >= MIN_UNITS and (~labelled).sum() >= _MIN_POOL_ROWS)
 
 
-def random_problem(
+def random_estimand(
     losses: Floats,
     controls: Floats,
     labelled: Bools,
     units: Ints,
     outcomes: Outcomes,
     limits: tuple[float, float],
-) -> Problem:
+) -> Estimand:
     """The mean of a loss, from random labels; the shapes are those of `random_moments`."""
     sizes = np.bincount(units[labelled])
-    return Problem(
+    return Estimand(
         random_moments(losses, controls, labelled, units),
         np.column_stack([losses, controls[labelled]]),
         outcomes,
@@ -129,13 +129,13 @@ def random_problem(
     )
 
 
-def solve(problem: Problem, fit: Coefficients, level: float) -> Solution:
+def solve(estimand: Estimand, fit: Coefficients, level: float) -> Solution:
     """The estimate with these coefficients, each unit judged by those fitted without it."""
-    moments, limits = problem.moments, problem.limits
-    if problem.ratio is None:
+    moments, limits = estimand.moments, estimand.limits
+    if estimand.ratio is None:
         numerators, denominators = _terms(moments, fit), moments.shares
     else:
-        numerators, denominators = (_terms(part, fit) for part in problem.ratio)
+        numerators, denominators = (_terms(part, fit) for part in estimand.ratio)
     size = float(denominators.sum())
     variances = {
         "labels": float(np.sum(fit.residuals(moments.noise) ** 2)) + error(moments.thin, fit.value),
@@ -146,36 +146,36 @@ def solve(problem: Problem, fit: Coefficients, level: float) -> Solution:
         return Solution(math.nan, limits, dict.fromkeys(variances, math.nan), math.nan, fit)
     value = float(np.clip(numerators.sum() / size, *limits))
     variance = sum(variances.values())
-    if problem.unit_size > 1 and problem.units > 1:
+    if estimand.unit_size > 1 and estimand.units > 1:
         tail = (1 + level) / 2
-        variance *= (stdtrit(problem.units - 1, tail) / ndtri(tail)) ** 2
+        variance *= (stdtrit(estimand.units - 1, tail) / ndtri(tail)) ** 2
 
-    residuals, possible = _residuals(problem, fit.value)
-    below, above = _surprises(problem, residuals, possible)
-    if problem.ratio is not None:
+    residuals, possible = _residuals(estimand, fit.value)
+    below, above = _surprises(estimand, residuals, possible)
+    if estimand.ratio is not None:
         below, above = value - limits[0], limits[1] - value
     shown = float(np.sum(fit.residuals(moments.deviations) ** 2))
-    weight = problem.row_weight * _design_effect(
-        shown / problem.row_weight**2, residuals, max(below, above), problem.unit_size
+    weight = estimand.row_weight * _design_effect(
+        shown / estimand.row_weight**2, residuals, max(below, above), estimand.unit_size
     )
     ratio = Ratio(
         numerators, denominators, variance - shown, (value - below, value + above), weight
     )
     return Solution(
         value,
-        interval(ratio, value, level, limits) if problem.has_enough_units else limits,
+        interval(ratio, value, level, limits) if estimand.has_enough_units else limits,
         {name: part / size**2 for name, part in variances.items()},
         (variance + weight**2 * (below**2 + above**2) / 2) / size**2,
         fit,
     )
 
 
-def _surprises(problem: Problem, residuals: Floats, possible: Floats) -> tuple[float, float]:
+def _surprises(estimand: Estimand, residuals: Floats, possible: Floats) -> tuple[float, float]:
     """With labels by class, the worst class's: one without errors yet can still surprise."""
-    chances = problem.outcomes.chances
-    if problem.strata is None:
+    chances = estimand.outcomes.chances
+    if estimand.strata is None:
         return surprise_sizes(residuals, possible, chances)
-    classes = problem.strata[0]
+    classes = estimand.strata[0]
     sizes = [
         surprise_sizes(residuals[classes == each], possible[:, each], chances[:, each])
         for each in range(possible.shape[1])
@@ -184,18 +184,18 @@ def _surprises(problem: Problem, residuals: Floats, possible: Floats) -> tuple[f
     return float(below), float(above)
 
 
-def _residuals(problem: Problem, coefficients: Floats) -> tuple[Floats, Floats]:
+def _residuals(estimand: Estimand, coefficients: Floats) -> tuple[Floats, Floats]:
     """How far each label, and each possible outcome, lies from what is expected of it."""
-    outcomes, seen = problem.outcomes, problem.labelled @ np.append(1, -coefficients)
+    outcomes, seen = estimand.outcomes, estimand.labelled @ np.append(1, -coefficients)
     possible = outcomes.losses - (outcomes.controls @ coefficients)[:, None]
-    if problem.strata is None:
+    if estimand.strata is None:
         return seen - seen.mean(), possible - seen.mean()
-    classes, weights = problem.strata
+    classes, weights = estimand.strata
     counts = np.bincount(classes, minlength=len(weights))
     # A class with one label or none shows no mean of its own to differ from.
     means = np.bincount(classes, seen, len(weights)) / np.maximum(counts, 1)
     means[counts < 2] = seen.mean()
-    scales = weights / problem.row_weight
+    scales = weights / estimand.row_weight
     return (seen - means[classes]) * scales[classes], (possible - means) * scales
 
 
