@@ -7,6 +7,7 @@ from scipy.special import log_softmax
 from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
+from sklearn.preprocessing import normalize
 
 import trueup
 from tests.rewrite.simulated import at_random, by_class, hide
@@ -75,6 +76,17 @@ def test_no_setting_diverges_and_the_default_keeps_up_with_supervised_training()
     supervised, default, forced = np.mean(scores, axis=0)
     assert default <= 1.02 * supervised
     assert forced <= 1.15 * supervised and models[2].coefficients_.sum() == pytest.approx(1)
+
+
+def test_three_times_as_many_classes_as_labels_still_beat_guessing():
+    # The labels separate, so the risk is nearly flat and a line search can overshoot without limit.
+    for seed in (2, 3, 5):
+        rng = np.random.default_rng(seed)
+        classes = rng.integers(150, size=300)
+        X = normalize(rng.normal(size=(150, 80))[classes] + 0.3 * rng.normal(size=(300, 80)))
+        model = RewriteClassifier(classes=range(150), step=1.0).fit(X, hide(classes, 50))
+        assert model.coefficients_.any()
+        assert log_loss(classes[50:], model.predict_proba(X[50:]), labels=range(150)) < np.log(150)
 
 
 def test_a_class_prior_of_one_percent_shapes_the_probabilities():

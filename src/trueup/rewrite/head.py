@@ -129,10 +129,11 @@ def _solver() -> Any:
             )
 
         def unfinished(carry: tuple[Weights, Any, Any]) -> Any:
-            steps, slope = (optax.tree.get(carry[1], name) for name in ("count", "grad"))
+            _, state, sound = carry
+            steps, slope = (optax.tree.get(state, name) for name in ("count", "grad"))
             # For a convex objective, |slope|^2 / (2 penalty) bounds what is left to gain.
             far = optax.tree.norm(slope) ** 2 > 2 * risk.penalty * _TOLERANCE
-            return (steps == 0) | (carry[2] & far & (steps < _MAX_STEPS))
+            return (steps == 0) | (sound & far & (steps < _MAX_STEPS))
 
         return jax.lax.while_loop(unfinished, step, (start, solver.init(start), True))[0]
 
