@@ -8,7 +8,8 @@ from trueup.diagnostics.comparison import Score
 from trueup.inputs.units import time_values
 from trueup.reporting.findings import Answer, Run
 from trueup.residual.gate import MIN_UNITS
-from trueup.rewrite.estimates import RiskEstimate
+from trueup.results import sentence
+from trueup.rewrite.estimates import NOTICEABLE_GAIN, RiskEstimate
 
 _FEW_LABELS = 100
 
@@ -105,7 +106,7 @@ def _gain(run: Run) -> tuple[str, str]:
     return short, detail
 
 
-def main_estimate(run: Run) -> RiskEstimate | None:
+def _main_estimate(run: Run) -> RiskEstimate | None:
     if run.estimates is None or run.problem.f0 is None:
         return None
     return run.estimates.get("mse" if run.is_regression else "accuracy")
@@ -124,7 +125,7 @@ def _quality(run: Run) -> tuple[str, str]:
 
 
 def _black_box_quality(run: Run) -> tuple[str, str]:
-    estimate = main_estimate(run)
+    estimate = _main_estimate(run)
     if estimate is None or run.estimates is None or math.isnan(estimate.value):
         return "Not measured", "That takes more labels drawn at random."
     figures = (
@@ -148,7 +149,7 @@ def _black_box_quality(run: Run) -> tuple[str, str]:
         side = "high" if bias.value > 0 else "low"
         if bias.interval[0] > 0 or bias.interval[1] < 0:
             detail += f" On average it is {number(abs(bias.value))} too {side}."
-    if estimate.effective_labels > 1.05 * estimate.n_labels:
+    if estimate.effective_labels > NOTICEABLE_GAIN * estimate.n_labels:
         detail += (
             f" With the pool, {estimate.n_labels:,} labels are worth "
             f"{estimate.effective_labels:,.0f}."
@@ -165,7 +166,7 @@ def _acceptance(run: Run) -> tuple[str, str]:
             detail += f" They held {run.comparison.coverage:.0%} of the held-out labels."
         return f"Each has a {run.level:.0%} interval", detail
     if not guarantee.holds:
-        return "None yet", f"{guarantee.reason[0].upper()}{guarantee.reason[1:]}."
+        return "None yet", sentence(guarantee.reason)
     return (
         f"{guarantee.accepted_share:.0%} of them",
         f"With {100 * guarantee.confidence:g}% confidence, at most "
@@ -185,7 +186,7 @@ def _is_forecast(run: Run) -> bool:
 
 
 def _next_step(run: Run) -> tuple[str, str]:
-    estimate, guarantee = main_estimate(run), run.guarantee
+    estimate, guarantee = _main_estimate(run), run.guarantee
     sheet = "“trueup select” writes a sheet of rows to label."
     if not run.gate.has_enough_units:
         return "Label more widely", "Add labels from other rows, groups or dates, and run again."

@@ -15,16 +15,24 @@ from trueup.diagnostics.sensitivity import Sensitivity
 from trueup.errors import InputError
 from trueup.inputs.features import CATEGORY, DATE
 from trueup.inputs.rows import find_column
-from trueup.reporting.style import BLACK_BOX, CORRECTED, QUIET, WARNING, figure_style
+from trueup.reporting.style import (
+    ACCEPTED,
+    BLACK_BOX,
+    CORRECTED,
+    QUIET,
+    RISK,
+    WARNING,
+    figure_style,
+)
 
 _PANEL = (3.0, 2.3)
 _CURVES, _RANKED = 4, 8
 _LINES = {
     "gate_probability": ("gate's probability", CORRECTED),
     "prediction_change": ("change in predictions", BLACK_BOX),
-    "accepted_share": ("accepted or forced share", "#2e8b62"),
+    "accepted_share": ("accepted or forced share", ACCEPTED),
     "accepted_error": ("errors among forced rows", WARNING),
-    "risk": ("f0's error rate", "#8459a8"),
+    "risk": ("f0's error rate", RISK),
 }
 
 
@@ -63,7 +71,7 @@ def _sensitivity(result: Sensitivity) -> Figure:
                 lines[label] = panel.plot(steps, rows[column], ".-", color=colour)[0]
         if "risk_lower" in rows and rows.risk_lower.notna().any():
             band = (rows.risk_lower, rows.risk_upper)
-            panel.fill_between(steps, *band, color=_LINES["risk"][1], alpha=0.2, linewidth=0)
+            panel.fill_between(steps, *band, color=RISK, alpha=0.2, linewidth=0)
         if setting != "lipschitz":
             lines["gate's threshold"] = panel.axhline(result.gate.threshold, c=QUIET, ls="--", lw=1)
         for step in steps[rows.is_fitted]:

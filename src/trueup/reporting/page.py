@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
+from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
 
 from trueup.reporting.answers import number, percent
@@ -59,5 +60,6 @@ def _cell(value: Any, show: Any) -> Any:
 
 def _image(figure: Figure) -> str:
     svg = io.BytesIO()
-    figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
+    # `savefig` gives the same bytes, but draws the figure once more just to lay it out.
+    FigureCanvasSVG(figure).print_svg(svg, metadata={"Date": None, "Creator": None})
     return f"data:image/svg+xml;base64,{base64.b64encode(svg.getvalue()).decode()}"

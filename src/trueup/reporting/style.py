@@ -6,16 +6,16 @@ import matplotlib.style
 from cycler import cycler
 
 CORRECTED, BLACK_BOX, QUIET, WARNING = "#1f6fb2", "#c8741c", "#77808a", "#b3261e"
-SIZE = (4.6, 3.1)
+ACCEPTED, RISK = "#2e8b62", "#8459a8"
 
 _SETTINGS = {
-    "axes.prop_cycle": cycler(color=[CORRECTED, BLACK_BOX, "#2e8b62", "#8459a8", QUIET]),
+    "axes.prop_cycle": cycler(color=[CORRECTED, BLACK_BOX, ACCEPTED, RISK, QUIET]),
     "axes.spines.right": False,
     "axes.spines.top": False,
     "axes.titlelocation": "left",
     "axes.titlesize": "medium",
     "figure.constrained_layout.use": True,
-    "figure.figsize": SIZE,
+    "figure.figsize": (4.6, 3.1),
     "font.size": 10,
     "legend.frameon": False,
     # The browser draws the text, so names in any script appear.
