@@ -53,8 +53,10 @@ def distinct_text(column: pd.Series, blanks: Iterable[str] = BLANKS) -> tuple[In
     """`as_text` for each distinct cell (None if blank), and each row's entry (-1 if missing)."""
     codes, values = pd.factorize(column.array)
     empty = set(blanks)
-    keys = (_IDLE_ENDING.sub(r"\1", name_key(value)) for value in values.tolist())
-    return codes, [None if key in empty else key for key in keys]
+    keys = map(name_key, values.tolist())
+    # The pattern is slow, and a column of IDs or times has as many keys as rows.
+    trimmed = (_IDLE_ENDING.sub(r"\1", key) if key.endswith((".", ".0")) else key for key in keys)
+    return codes, [None if key in empty else key for key in trimmed]
 
 
 def _number_text(column: pd.Series) -> pd.Series:
@@ -147,7 +149,7 @@ def day_comes_first(column: pd.Series, fallback: bool | None = None) -> bool | N
     """Whether 01/02/2024 is in February; None if no date in the column is written that way."""
     if not is_text(column):
         return None
-    if not any(re.fullmatch(_YEAR_LAST, key or "") for key in distinct_text(column)[1]):
+    if not any(map(re.compile(_YEAR_LAST).fullmatch, filter(None, distinct_text(column)[1]))):
         return None
     text = as_text(column.drop_duplicates())
     text = text[text.str.fullmatch(_YEAR_LAST)]
@@ -175,18 +177,17 @@ def as_days(column: pd.Series, day_first: bool | None = None) -> Floats:
             "Format the column as dates, such as 2024-01-31."
         )
     if not is_text(column):
-        return _days_since_1970(pd.to_datetime(column.array, utc=True))
+        return _days_since_1970(column.array)
     codes, keys = distinct_text(column, _NO_NUMBER)
     text = np.array([key and key.upper() for key in [*keys, None]], dtype=object)
-    days = _days_since_1970(pd.to_datetime(text, format="ISO8601", utc=True, errors="coerce"))
-    filled = pd.notna(text)
+    days, filled = _days_since_1970(text, format="ISO8601", errors="coerce"), pd.notna(text)
     if (others := filled & np.isnan(days)).any():
-        dayfirst = bool(day_comes_first(column, day_first))
-        days[others] = _days_since_1970(
-            pd.to_datetime(
-                text[others], format="mixed", dayfirst=dayfirst, utc=True, errors="coerce"
+        day_first = bool(day_comes_first(column, day_first))
+        for layout in (*_timestamp_layouts(text[others][0], day_first), "mixed"):
+            others &= np.isnan(days)
+            days[others] = _days_since_1970(
+                text[others], format=layout, dayfirst=day_first, errors="coerce"
             )
-        )
     if (unread := (filled & np.isnan(days))[codes]).any():
         raise InputError(
             f"{describe_cell(column[unread])}, which is not a date. Correct or empty that cell."
@@ -194,5 +195,15 @@ def as_days(column: pd.Series, day_first: bool | None = None) -> Floats:
     return days[codes]
 
 
-def _days_since_1970(stamps: pd.DatetimeIndex) -> Floats:
-    return (stamps.tz_localize(None).to_numpy() - np.datetime64(0, "s")) / np.timedelta64(1, "D")
+def _timestamp_layouts(example: str, day_first: bool) -> list[str]:
+    """The layout of a cell like 31.01.2024 09:30, if it is one: "mixed" is ten times as slow."""
+    found = re.fullmatch(r"\d\d?([-/.])\d\d?\1\d{4} \d\d?:\d\d(:\d\d)?", example)
+    if found is None:
+        return []
+    date = found[1].join(["%d", "%m", "%Y"] if day_first else ["%m", "%d", "%Y"])
+    return [f"{date} %H:%M{':%S' if found[2] else ''}"]
+
+
+def _days_since_1970(dates: Any, **reading: Any) -> Floats:
+    stamps = pd.to_datetime(dates, utc=True, **reading).tz_localize(None).to_numpy()
+    return (stamps - np.datetime64(0, "s")) / np.timedelta64(1, "D")
