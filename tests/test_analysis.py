@@ -1,5 +1,6 @@
 """The studies and the speed report in their quick modes, and the grid that studies run on."""
 
+import ast
 import inspect
 import os
 import subprocess
@@ -87,7 +88,17 @@ def test_every_public_function_and_command_has_a_speed_case():
     needed = needed.union(*map(functions, ["minimax", *owners]))
     needed |= {f"trueup {name}" for name in typer.main.get_command(app).commands}
     assert {"run", "minimax.rate", "SelectiveClassifier.fit", "trueup select"} <= needed
-    assert not needed - {name.split(",")[0] for name in CASES}
+    sized = {name.split(",")[0] for name, case in CASES.items() if len(case.sizes) >= 3}
+    assert needed - sized == {"demo", "trueup demo"} <= set(CASES)
+
+
+def test_analysis_imports_only_public_names():
+    public = {"trueup", "models", *trueup.__all__}
+    for path in (harness.ROOT / "analysis").rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            for each in node.names if isinstance(node, ast.Import | ast.ImportFrom) else ():
+                source = getattr(node, "module", None) or each.name
+                assert each.name in public or not source.startswith("trueup"), path
 
 
 def test_targets_name_cases_that_are_timed():

@@ -1,6 +1,5 @@
 """Peers for correcting a regression black box. Each learns the residual y - f0."""
 
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,14 +10,14 @@ from scipy.spatial.distance import pdist
 from scipy.stats import norm
 from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.ensemble import ExtraTreesRegressor
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.gaussian_process import GaussianProcessRegressor
-from sklearn.gaussian_process.kernels import ConstantKernel, Matern, WhiteKernel
+from sklearn.gaussian_process.kernels import Matern
 from sklearn.impute import SimpleImputer
 from sklearn.kernel_approximation import Nystroem
 from sklearn.linear_model import RidgeCV
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
+
+from analysis.baselines.gaussian_process import fit_gaussian_process
 
 SCALES = (0.125, 0.5, 1, 2, 4)
 
@@ -120,16 +119,6 @@ def fit_nystroem_ridge(X: np.ndarray, residuals: np.ndarray, features: int) -> P
     """scikit-learn's large-sample route: Nyström features of an RBF kernel, then `RidgeCV`."""
     expansion = Nystroem(n_components=features, random_state=0)
     return make_pipeline(expansion, RidgeCV(np.logspace(-4, 2, 7))).fit(X, residuals)
-
-
-def fit_gaussian_process(
-    X: np.ndarray, residuals: np.ndarray, per_feature: bool = False
-) -> GaussianProcessRegressor:
-    """scikit-learn's GP, Matérn 3/2 plus white noise, for residuals of about unit size."""
-    scale = np.sqrt(X.shape[1]) * (np.ones(X.shape[1]) if per_feature else 1.0)
-    kernel = ConstantKernel(0.5) * Matern(scale, nu=1.5) + WhiteKernel(0.5)
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        return GaussianProcessRegressor(kernel).fit(X, residuals)
 
 
 def gaussian_process(X: np.ndarray, residuals: np.ndarray, X_test: np.ndarray, seed: int) -> Guess:

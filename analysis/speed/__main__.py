@@ -15,7 +15,7 @@ import pandas as pd
 from analysis import harness
 from analysis.speed.cases import CASES
 from analysis.speed.inputs import Inputs
-from analysis.speed.measure import measure
+from analysis.speed.measure import level_the_field, measure
 from analysis.speed.report import report
 from analysis.speed.targets import TARGETS
 
@@ -50,6 +50,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         data = None if options.quick else options.data.resolve()
         inputs = Inputs(data, Path(scratch), options.first_seed)
+        if not options.quick:
+            level_the_field(inputs)
         for number, key in enumerate(sorted(wanted, key=lambda key: key not in in_targets), 1):
             progress = f"[{number}/{len(wanted)}, {time.monotonic() - start:.0f} s]"
             print(progress, *key, file=sys.stderr)

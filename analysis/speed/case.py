@@ -1,11 +1,15 @@
 """What a timed case is."""
 
+import subprocess
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from operator import attrgetter
+from pathlib import Path
 from typing import Any
 
 import trueup
+from analysis.harness import ROOT
 from analysis.speed.inputs import Inputs
 
 
@@ -15,6 +19,12 @@ class Script:
 
     code: str
     arguments: tuple[str, ...] = ()
+
+    def run(self, at_exit: str, into: Path) -> None:
+        """Run it, and write the value of the expression ``at_exit`` to a file as it ends."""
+        note = f"atexit.register(lambda: open({str(into)!r}, 'w').write({at_exit}))"
+        command = [sys.executable, "-c", f"import atexit, sys; {note}\n{self.code}"]
+        subprocess.run([*command, *self.arguments], cwd=ROOT, stdout=subprocess.DEVNULL, check=True)
 
 
 type Work = Callable[[], Any] | Script

@@ -7,8 +7,6 @@ import os
 import re
 import signal
 import statistics
-import subprocess
-import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
@@ -21,7 +19,6 @@ import psutil
 import pyarrow
 from threadpoolctl import threadpool_limits
 
-from analysis import harness
 from analysis.speed.case import Case, Script
 from analysis.speed.cases import CASES
 from analysis.speed.inputs import Inputs
@@ -29,21 +26,31 @@ from analysis.speed.inputs import Inputs
 SLOW_SECONDS, MOST_REPEATS = 6, 7
 _GIVE_UP_SECONDS = 400
 # ru_maxrss starts from the parent's peak, so a script reports its own status as it exits.
-_REPORT_STATUS = """import atexit
-atexit.register(lambda: open({path!r}, "w").write(open("/proc/self/status").read()))
-"""
+_OWN_STATUS = "open('/proc/self/status').read()"
+_WARM_UP = """import trueup.cli, arviz, numpyro, optax, distributed, analysis.baselines.regression
+from trueup import *
+demo(sys.argv[1])"""
+
+
+def level_the_field(inputs: Inputs) -> None:
+    """Undo settings that slow the peers, and leave the libraries compiled and in the disk cache."""
+    # The first two pin OpenBLAS to older kernels; the last makes every import compile its source.
+    for variable in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "PYTHONDONTWRITEBYTECODE"):
+        os.environ.pop(variable, None)
+    Script(_WARM_UP, (str(inputs.scratch / "warm-up"),)).run(_OWN_STATUS, inputs.scratch / "status")
 
 
 def measure(name: str, size: int, inputs: Inputs, patience: float) -> dict[str, float]:
     """Seconds, megabytes and score. Warm calls are repeated until they fill ``patience``."""
-    # These pin OpenBLAS to older kernels, which slows the peers that are built on NumPy.
-    for variable in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
-        os.environ.pop(variable, None)
     # Each process starts from one that has imported this module, with NumPy and pandas.
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload([__name__])
-    with ProcessPoolExecutor(1, context) as process:
-        return process.submit(_measure_here, name, size, inputs, patience).result()
+
+    def attempt() -> dict[str, float]:
+        with ProcessPoolExecutor(1, context) as process:
+            return process.submit(_measure_here, name, size, inputs, patience).result()
+
+    return attempt() or attempt()
 
 
 def _measure_here(name: str, size: int, inputs: Inputs, patience: float) -> dict[str, float]:
@@ -60,13 +67,17 @@ def _measure_here(name: str, size: int, inputs: Inputs, patience: float) -> dict
 
 
 def _figures(case: Case, size: int, inputs: Inputs, patience: float) -> dict[str, float]:
+    """Nothing if an input file had to be made: fitting its model would warm this process."""
+    files = set(inputs.scratch.iterdir())
     work = case.prepare(inputs, size)
+    if set(inputs.scratch.iterdir()) - files and not isinstance(work, Script):
+        return {}
     if case.one_thread:
         threadpool_limits(1)
         os.environ |= {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
     if isinstance(work, Script):
         status, held = inputs.scratch / "status", 0.0
-        work = partial(_run, work, status)
+        work = partial(work.run, _OWN_STATUS, status)
     else:
         status, held = Path("/proc/self/status"), _forget_peak()
 
@@ -89,12 +100,6 @@ def _timed(work: Callable[[], Any]) -> tuple[float, Any]:
     start = time.perf_counter()
     result = work()
     return time.perf_counter() - start, result
-
-
-def _run(script: Script, status: Path) -> None:
-    code = _REPORT_STATUS.format(path=str(status)) + script.code
-    command = [sys.executable, "-c", code, *script.arguments]
-    subprocess.run(command, cwd=harness.ROOT, stdout=subprocess.DEVNULL, check=True)
 
 
 def _forget_peak() -> float:

@@ -3,7 +3,7 @@
 import os
 import platform
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from importlib.metadata import distributions
 from pathlib import Path
 
@@ -26,7 +26,8 @@ METHOD = f"""
   method's model is loaded beforehand, and so are most peers' libraries.
 - **Warm** is the median of up to {MOST_REPEATS} later calls, and is what the targets compare. Work
   that takes over {SLOW_SECONDS} s is timed once, unless much of that is compilation.
-- A command is timed as a whole process; warm then means a later process.
+- A command is timed as a whole process; warm then means a later process. Python's own bytecode is
+  compiled beforehand, as an installation does.
 - **Peak** is the most resident memory during the first call, less that held before it. It counts
   imported libraries, JAX's buffers and mapped files. A command's peak is its whole process's.
   With two workers, on a loopback Dask cluster that is started beforehand, their peaks are added.
@@ -94,10 +95,12 @@ def case_rows(case: Case, results: pd.DataFrame) -> Iterator[dict[str, str]]:
         name = ""
 
 
-def section(title: str, cases: Sequence[Case], results: pd.DataFrame) -> str:
-    timed = set(results.index.get_level_values("case"))
-    rows = [row for case in cases if case.name in timed for row in case_rows(case, results)]
-    return f"## {title}\n\n{harness.markdown_table(pd.DataFrame(rows))}\n\n" if rows else ""
+def every_case(results: pd.DataFrame) -> str:
+    timed, rows = set(results.index.get_level_values("case")), []
+    for title, cases in SECTIONS.items():
+        own = [row for case in cases if case.name in timed for row in case_rows(case, results)]
+        rows += [{"case": f"**{title}**"}, *own] if own else []
+    return harness.markdown_table(pd.DataFrame(rows))
 
 
 def report(results: pd.DataFrame, is_quick: bool) -> str:
@@ -108,13 +111,18 @@ def report(results: pd.DataFrame, is_quick: bool) -> str:
     return f"""
 # Speed
 
+`python -m analysis.speed --data DIR` times everything, and with names after it, only those cases.
+It needs Linux and the `benchmarks` and `dask` extras.
+
 {hardware()}
 
 ## Targets
 
 {"A quick run on small simulated data checks no target." if is_quick else targets}
 
+## Every function and command
+
+{every_case(results)}
+
 ## Method
-{METHOD}
-{"".join(section(title, cases, results) for title, cases in SECTIONS.items())}
-"""
+{METHOD}"""

@@ -49,7 +49,7 @@ FORMULAS = {
 CASES = [
     Case("evaluate, accuracy", accuracy, tenfold(NEWS), "rows"),
     Case("evaluate, accuracy, X=None", accuracy_without_covariates, (NEWS,), "rows"),
-    Case("evaluate, MSE", squared_error, (765, FORECASTS, 10 * FORECASTS), "rows"),
+    Case("evaluate, MSE", squared_error, tenfold(FORECASTS), "rows"),
     Case("evaluate_all, 15 estimates", every_metric, tenfold(NEWS), "rows"),
     Case("estimate_risk", risk, tenfold(NEWS), "rows"),
     Case("estimate_class_prior", class_prior, tenfold(NEWS), "rows", compiles=True),

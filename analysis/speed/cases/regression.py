@@ -9,7 +9,9 @@ import trueup
 from analysis.speed.case import Case, Work, call, peer_both_ways, tenfold
 from analysis.speed.inputs import LABELS, Inputs, simulated_table
 
-BASIS, BASIS_TESTS, PEER_CHUNK = 1000, 5000, 1000
+BASIS, BASIS_TESTS = 1000, 5000
+# Rows times labels in the chunks with which the peer predicts fastest.
+PEER_CELLS = 800_000
 
 
 def fit(inputs: Inputs, labels: int) -> Work:
@@ -32,7 +34,8 @@ def method(name: str, labels: int, inputs: Inputs, rows: int) -> Work:
 
 
 def gaussian_process(inputs: Inputs, labels: int, per_feature: bool = False) -> Work:
-    from analysis.baselines.regression import design_matrix, fit_gaussian_process
+    from analysis.baselines.gaussian_process import fit_gaussian_process
+    from analysis.baselines.regression import design_matrix
 
     X, y = inputs.numbers(None, labels)
     residuals = (y - X.f0).dropna().to_numpy()
@@ -44,7 +47,7 @@ def gaussian_process_intervals(labels: int, inputs: Inputs, rows: int) -> Work:
     from analysis.baselines.regression import design_matrix
 
     process = gaussian_process(inputs, labels)()
-    chunks = np.array_split(design_matrix(inputs.numbers(rows)[0]), rows // PEER_CHUNK)
+    chunks = np.array_split(design_matrix(inputs.numbers(rows)[0]), rows * labels // PEER_CELLS)
     return lambda: [process.predict(chunk, return_std=True) for chunk in chunks]
 
 

@@ -60,7 +60,7 @@ def large_selection(inputs: Inputs, rows: int) -> Work:
 
 BOUNDED, SELECTED = ((POOL,), "rows"), ((NEWS,), "rows", facility_objective)
 CASES = [
-    Case("lipschitz_bounds", bounds, tenfold(POOL // 10), "rows", gap_from_numpy),
+    Case("lipschitz_bounds", bounds, tenfold(POOL // 10), "rows", gap_from_numpy, compiles=True),
     *peer("chunked NumPy", partial(peer_bounds, "numpy_bounds", 4), *BOUNDED),
     *peer("faiss, nearest anchor only", partial(peer_bounds, "faiss_nearest", 2), *BOUNDED),
     *peer("NumPy, tuned in place", partial(peer_bounds, "in_place_numpy_bounds", 4), *BOUNDED),
@@ -70,6 +70,7 @@ CASES = [
         lambda inputs, rows: call("certify", *pool_and_anchors(rows)[:3]),
         tenfold(POOL // 10),
         "rows",
+        compiles=True,
     ),
     Case("select_labels, 200", selection, tenfold(NEWS), "rows", facility_objective),
     Case(

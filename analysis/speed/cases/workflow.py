@@ -11,17 +11,19 @@ import trueup
 from analysis.speed.case import Case, Script, Work, call, peer, peer_both_ways, tenfold
 from analysis.speed.inputs import FORECASTS, LABELS, NEWS, Inputs
 
-TABLE, POOL = ((765, FORECASTS, 10 * FORECASTS), "rows"), (tenfold(NEWS), "rows")
-# The libraries that a run imports, and the fit that its regressor stands in for.
+TABLE, POOL = (tenfold(FORECASTS), "rows"), (tenfold(NEWS), "rows")
+# The peer's script imports those of these that a run does, and makes the fit that it replaces.
+LIBRARIES = (
+    "jinja2 matplotlib.figure pyarrow.parquet rich.progress typer scipy.stats "
+    "statsmodels.regression.linear_model"
+)
 PEER_SCRIPT = """
-import sys, jinja2, matplotlib.figure, pandas, pyarrow.parquet, rich.progress, typer
-import scipy.stats, statsmodels.regression.linear_model
-from analysis.baselines.regression import design_matrix, fit_gaussian_process
-table = pandas.read_csv(sys.argv[1]).drop(columns=["station", "date"])
-known = table.y.notna().to_numpy()
-residuals = (table.y - table.f0).to_numpy()[known]
-matrix = design_matrix(table.drop(columns="y"))
-fit_gaussian_process(matrix[known], residuals / residuals.std(), per_feature=True)
+import {libraries}
+from analysis.baselines.gaussian_process import fit_gaussian_process
+X = pandas.read_csv(sys.argv[1]).drop(columns=["station", "date"])
+residuals = (X.pop("y") - X.f0).dropna()
+matrix = ((X - X.mean()) / X.std()).fillna(0).loc[residuals.index].to_numpy()
+fit_gaussian_process(matrix, residuals.to_numpy() / residuals.std(), per_feature=True)
 """
 
 
@@ -55,9 +57,19 @@ def of_run(name: str, inputs: Inputs, rows: int) -> Work:
     return lambda: getattr(trueup, name)(replace(result), *arguments)
 
 
-def run_command(inputs: Inputs, rows: int) -> Work:
+def run_command(inputs: Inputs, rows: int) -> Script:
     options = "--target=y", "--f0=f0", f"--out={inputs.scratch / 'out'}"
     return command("run", table_file(inputs, rows), *options)
+
+
+def peer_script(inputs: Inputs, rows: int) -> Work:
+    def list_imports(path: Path) -> None:
+        run_command(inputs, rows).run(at_exit="' '.join(sys.modules)", into=path)
+
+    imported = inputs.file("imports", list_imports).read_text().split()
+    libraries = ["sys", "pandas", *(name for name in LIBRARIES.split() if name in imported)]
+    code = PEER_SCRIPT.format(libraries=", ".join(libraries))
+    return Script(code, (str(table_file(inputs, rows)),))
 
 
 def pool_command(words: tuple[str, ...], out: str, inputs: Inputs, rows: int) -> Work:
@@ -89,7 +101,7 @@ CASES = [
     Case("trueup run, a table", run_command, *TABLE),
     *peer_both_ways(
         "a script with the same imports and the per-feature GP",
-        lambda inputs, rows: Script(PEER_SCRIPT, (str(table_file(inputs, rows)),)),
+        peer_script,
         (FORECASTS,),
         "rows",
     ),
