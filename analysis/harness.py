@@ -116,10 +116,6 @@ def masked(y: np.ndarray, labelled: np.ndarray) -> np.ndarray:
     return np.where(np.isin(np.arange(len(y)), labelled), y, np.nan)
 
 
-def geometric_mean(values: Any) -> float:
-    return float(np.exp(np.mean(np.log(np.asarray(values, dtype=float)))))
-
-
 def grid(data_sets: dict[str, Any], *axes: Iterable[Any]) -> list[tuple[Any, ...]]:
     """Each data set's name and contents, with every combination of the axes' values."""
     return [(*item, *values) for item, *values in itertools.product(data_sets.items(), *axes)]

@@ -12,7 +12,7 @@ DEPENDENT = ("grouped", "autocorrelated")
 
 
 @dataclass(frozen=True)
-class Case:
+class NullCase:
     """Covariates, labels, the black box, and the arguments that tell `fit` of any dependence."""
 
     X: np.ndarray
@@ -21,7 +21,7 @@ class Case:
     structure: dict[str, Any] = field(default_factory=dict)
 
 
-def null_case(kind: str, labels: int, seed: int) -> Case:
+def null_case(kind: str, labels: int, seed: int) -> NullCase:
     rng = np.random.default_rng(seed)
     X = rng.normal(size=(labels, 3))
     noise = rng.normal(size=labels)
@@ -46,12 +46,12 @@ def null_case(kind: str, labels: int, seed: int) -> Case:
             twice = np.arange(labels) // 2
             X, f0, noise = X[twice], f0[twice], noise[twice]
         case "log-normal":
-            return Case(X, mean * np.exp(noise - 0.5), mean)
+            return NullCase(X, mean * np.exp(noise - 0.5), mean)
         case "Poisson":
-            return Case(X, rng.poisson(mean / 2).astype(float), mean / 2)
+            return NullCase(X, rng.poisson(mean / 2).astype(float), mean / 2)
         case "zero-inflated":
             wet = rng.random(labels) < 0.3
-            return Case(X, wet * rng.gamma(0.8, mean / (0.3 * 0.8)), mean)
+            return NullCase(X, wet * rng.gamma(0.8, mean / (0.3 * 0.8)), mean)
         case "yes/no":
-            return Case(X, (rng.random(labels) < mean / 100).astype(float), mean / 100)
-    return Case(X, f0 + noise, f0, structure)
+            return NullCase(X, (rng.random(labels) < mean / 100).astype(float), mean / 100)
+    return NullCase(X, f0 + noise, f0, structure)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy.special import softmax
 
 FOLDS, STEPS, BATCH = 5, 300, 96
 PRIOR_VARIANCES = 10.0 ** np.arange(0, 4.1, 0.5)
@@ -115,5 +116,4 @@ def _columns(rows: np.ndarray) -> np.ndarray:
 
 
 def _softmax(logits: np.ndarray) -> np.ndarray:
-    weights = np.exp(logits - logits.max(axis=-2, keepdims=True))
-    return weights / weights.sum(axis=-2, keepdims=True)
+    return softmax(logits, axis=-2)

@@ -4,6 +4,7 @@ import warnings
 
 import numpy as np
 import pandas as pd
+from scipy.stats import gmean
 
 import trueup
 from analysis import harness
@@ -42,7 +43,7 @@ def scores(probabilities: np.ndarray, y: np.ndarray) -> dict[str, float]:
     }
 
 
-def thinned(pool: Pool) -> Pool:
+def unbalanced(pool: Pool) -> Pool:
     """The pool with its classes kept at rates from 1 down to 1 / IMBALANCE, in a random order."""
     rng = np.random.default_rng(0)
     rates = IMBALANCE ** -rng.permutation(np.linspace(0, 1, len(pool["classes"])))
@@ -93,8 +94,8 @@ def cell_means(results: pd.DataFrame) -> pd.DataFrame:
 def by_method(cells: pd.DataFrame) -> str:
     summary = cells.groupby("method", sort=False).agg(
         **{
-            "log loss": ("log loss ratio", harness.geometric_mean),
-            "error rate": ("error ratio", harness.geometric_mean),
+            "log loss": ("log loss ratio", gmean),
+            "error rate": ("error ratio", gmean),
             "worst cell's log loss": ("log loss ratio", "max"),
             "calibration error": ("calibration error", "mean"),
         }
@@ -149,7 +150,7 @@ Labels are drawn from f0 itself, in pools of {NULL_POOL:,} rows. The gate opened
 def main() -> None:
     options = harness.parser(__doc__).parse_args()
     pools, seeds = harness.classification_pools(options.data), harness.seeds(options, SEEDS)
-    studies = {"pools": pools, "thinned": {name: thinned(pool) for name, pool in pools.items()}}
+    studies = {"pools": pools, "thinned": {name: unbalanced(pool) for name, pool in pools.items()}}
     cases = [(s, *case) for s, own in studies.items() for case in harness.grid(own, LABELS, seeds)]
     null = harness.grid(pools, LABELS, harness.seeds(options, NULL_SEEDS))
     results = [harness.run_grid(compare, cases, options), harness.run_grid(right_f0, null, options)]

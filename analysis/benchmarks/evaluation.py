@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from scipy.stats import gmean
 
 import trueup
 from analysis import harness
@@ -86,12 +87,12 @@ def tables(runs: pd.DataFrame) -> str:
     by_method = table.groupby("method")
     summary = pd.DataFrame(
         {
-            "worth": by_method.worth.agg(harness.geometric_mean)[METHODS],
+            "worth": by_method.worth.agg(gmean)[METHODS],
             "90% range": [f"{low:.2f} to {high:.2f}" for low, high in worth_range(runs).T],
             "worst cell": by_method.worth.min(),
             "mean coverage": by_method.coverage.mean(),
             "least coverage": by_method.coverage.min(),
-            "width": by_method.width.agg(harness.geometric_mean),
+            "width": by_method.width.agg(gmean),
         },
         index=pd.Index(METHODS, name="method"),
     )

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+from scipy.stats import gmean
 
 import trueup
 from analysis import harness
@@ -62,7 +63,7 @@ def forward(name: str, table: pd.DataFrame, seed: int) -> Records:
 def overall(cells: pd.DataFrame) -> str:
     table = cells.groupby("method", sort=False).agg(
         **{
-            "score": ("score", harness.geometric_mean),
+            "score": ("score", gmean),
             "harm": ("harm", lambda harm: f"{harm.mean():.1%}"),
             "worst cell": ("score", "max"),
         }
@@ -72,13 +73,13 @@ def overall(cells: pd.DataFrame) -> str:
 
 def report(cells: pd.DataFrame, first_seed: int) -> str:
     mixed, later = (cells[cells.split == split] for split in ("shuffled", "forward"))
-    scores = mixed.pivot_table("score", "table", "method", harness.geometric_mean, sort=False)
+    scores = mixed.pivot_table("score", "table", "method", gmean, sort=False)
     enough = mixed[mixed.labels >= 100].dropna()
     intervals = enough.groupby("method", sort=False).agg(
         **{
             "lowest coverage": ("coverage", "min"),
             "highest coverage": ("coverage", "max"),
-            "interval score": ("interval_score", harness.geometric_mean),
+            "interval score": ("interval_score", gmean),
         }
     )
     return f"""

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from scipy.stats import gmean
 from sklearn.metrics import log_loss
 
 import trueup
@@ -48,7 +49,7 @@ supervised training with a cross-validated penalty, and the others are ratios to
 
 {harness.markdown_table(ratios.reset_index())}
 
-The default's ratio has a geometric mean of {harness.geometric_mean(ratios.default):.3f} and is at
+The default's ratio has a geometric mean of {gmean(ratios.default):.3f} and is at
 most {ratios.default.max():.3f}. Over all settings, the worst single fit's ratio is
 {fits.div(fits.supervised, axis=0).max(axis=None):.2f}."""
     harness.write_report(options.out, "rewrite_training", text, runs)

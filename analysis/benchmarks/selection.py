@@ -1,6 +1,7 @@
 """The corrected model's error when its 200 labels are chosen in different ways."""
 
 import numpy as np
+from scipy.stats import gmean
 
 import trueup
 from analysis import harness
@@ -52,7 +53,7 @@ def main() -> None:
 
     errors = results.pivot_table("error", "method", "pool", sort=False)
     ratios = errors / errors.loc["random"]
-    ratios.insert(0, "geometric mean", ratios.apply(harness.geometric_mean, axis=1))
+    ratios.insert(0, "geometric mean", ratios.apply(gmean, axis=1))
     text = f"""
 # Label selection
 

@@ -88,7 +88,7 @@ def learning_curve(name: str, table: pd.DataFrame, sizes: tuple[int, ...], seed:
     ]
 
 
-def simulated_table() -> pd.DataFrame:
+def biased_table() -> pd.DataFrame:
     case = null_case("normal", 200, 0)
     return pd.DataFrame(case.X).add_prefix("x").assign(f0=case.f0, y=case.y + case.X[:, 2])
 
@@ -97,7 +97,7 @@ def main() -> None:
     options = harness.parser(__doc__).parse_args()
     if options.quick:
         kinds, runs, biased, distances = KINDS[::3], {30: 4}, 2, (0.0, 2.4)
-        tables, sizes, curves = {"simulated": simulated_table()}, CURVE_LABELS[:2], 2
+        tables, sizes, curves = {"simulated": biased_table()}, CURVE_LABELS[:2], 2
     else:
         kinds, runs, biased, distances = KINDS, NULL_RUNS, BIASED_RUNS, DISTANCES
         tables, sizes, curves = harness.regression_tables(options.data), CURVE_LABELS, CURVE_SEEDS

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
+from scipy.stats import gmean
 
 from analysis import harness
 from analysis.benchmarks.regression import HARM
@@ -51,7 +52,7 @@ def by_rule(fits: pd.DataFrame) -> pd.DataFrame:
 def labels_to_match(curves: pd.DataFrame) -> pd.DataFrame:
     """For each of trueup's scores, where each peer's curve first reaches it; inf if never."""
     cells = curves.pivot_table("score", ["table", "labels"], "method", sort=False)
-    scores = cells.groupby("labels").agg(harness.geometric_mean)
+    scores = cells.groupby("labels").agg(gmean)
     logs = np.log(scores.index.to_numpy(float))
     needed = {
         peer: np.exp(np.interp(-scores.trueup, -scores[peer].cummin(), logs, right=np.inf))

@@ -79,9 +79,6 @@ class Sobolev:
         kept = np.count_nonzero(cuts * roughness < 1)
         return 1 - cuts[kept - 1] * roughness[:kept]
 
-    def linear_minimax_risk(self, labels: int) -> float:
-        return NOISE**2 / labels * (1 + 2 * self.pinsker_filter(labels).sum())
-
     def hardest(self, x: np.ndarray, labels: int, rng: np.random.Generator) -> np.ndarray:
         """Pinsker's least favourable sizes with random signs: a point on the ellipsoid's edge."""
         weights = self.pinsker_filter(labels)

@@ -8,6 +8,7 @@ import pandas as pd
 import statsmodels.api as sm
 from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
+from scipy.stats import gmean
 
 import trueup
 from analysis import harness
@@ -140,9 +141,9 @@ def findings(slopes: pd.DataFrame, deltas: pd.DataFrame, plateau: pd.DataFrame) 
     risks = plateau.pivot_table("risk", ["labels", "beta", "d"], "method")
     for peer in (HOLDOUT, "from scratch"):
         ratio = risks["trueup"] / risks[peer]
-        by_labels = ratio.groupby("labels").agg(harness.geometric_mean)
+        by_labels = ratio.groupby("labels").agg(gmean)
         lines.append(
-            f"trueup's worst risk over that of *{peer}* is {harness.geometric_mean(ratio):.2f}: "
+            f"trueup's worst risk over that of *{peer}* is {gmean(ratio):.2f}: "
             f"{by_labels.iloc[0]:.2f} at {by_labels.index[0]} labels and {by_labels.iloc[-1]:.2f} "
             f"at {by_labels.index[-1]:,}. "
             f"trueup loses in {(ratio > 1).sum()} of {len(ratio)} cells."
