@@ -1,26 +1,33 @@
 """Class labels, and a classifier's probabilities, logits or verdicts, on one list of classes."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from pandas.api import types
-from scipy.special import softmax
 
 from trueup.arrays import Bools, Floats, Ints
 from trueup.errors import InputError
 from trueup.inputs import cells
 from trueup.inputs.black_box import BlackBoxOutput
+from trueup.inputs.class_names import (
+    checked_classes,
+    class_keys,
+    distinct_classes,
+    listed,
+    named_classes,
+    numbered_classes,
+    positions,
+    two_classes,
+)
 from trueup.inputs.labels import label_column
+from trueup.inputs.probabilities import from_matrix, from_score
 from trueup.inputs.rows import row_values
 from trueup.storage import storable
 
-MAX_CLASSES = 1_000
 ABSENT, MATRIX, SCORE, VERDICT = "absent", "matrix", "score", "verdict"
 
-_AFFIRMATIVE = ("1", "true", "yes", "y", "positive", "pos")
 _NAME_CLASSES = "Pass classes= with the class of each column of f0, in order."
 
 
@@ -49,14 +56,14 @@ class ClassEncoder:
 
     def codes(self, column: pd.Series, remedy: str = "Correct that cell.") -> Ints:
         """Each cell's position in `classes`, whatever its case and spacing; -1 if it is empty."""
-        known = _keys(self.classes)
+        known = class_keys(self.classes)
         text = cells.as_text(column, set(cells.BLANKS) - set(known))
         codes = known.get_indexer(text)
         unknown = (codes < 0) & text.notna().to_numpy()
         if unknown.any():
             raise InputError(
                 f"{cells.describe_cell(column[unknown])}, which is not among the classes "
-                f"{_listed(self.classes)}. {remedy}"
+                f"{listed(self.classes)}. {remedy}"
             )
         return codes
 
@@ -73,16 +80,12 @@ class ClassEncoder:
         if self.form == ABSENT:
             raise InputError("The model was fitted without f0. Leave it out, or fit again with it.")
         if self.form == MATRIX:
-            return _normalised(_numbers(self._in_class_order(output, frame)), frame, self.logits)
+            return from_matrix(self._in_class_order(output, frame), frame, self.logits)
         column = row_values(output.values, frame, "f0")
         if self.form == VERDICT:
             codes = self.codes(column)[:, None]
             return np.where(codes < 0, np.nan, codes == np.arange(count))
-        score = _numbers(column.to_frame())
-        if not self.logits:
-            _refuse_logits(score, np.abs(score - 0.5) > 0.5 + 1e-9, frame)
-        first = np.zeros_like(score) if self.logits else 1 - score
-        return _normalised(np.hstack([first, score]), frame, self.logits)
+        return from_score(column, frame, self.logits)
 
     def _in_class_order(self, output: BlackBoxOutput, frame: pd.DataFrame) -> pd.DataFrame:
         table = pd.DataFrame(output.values)
@@ -94,11 +97,13 @@ class ClassEncoder:
         names = _column_names(output, frame)
         if names is None:
             return table
-        order = _positions(self.columns, names) or _positions(self.classes, names)
-        if order is None and (self.columns or _keys(names).isin(_keys(self.classes)).any()):
+        order = positions(self.columns, names) or positions(self.classes, names)
+        if order is None and (
+            self.columns or class_keys(names).isin(class_keys(self.classes)).any()
+        ):
             raise InputError(
-                f"f0's columns {_listed(names)} do not match "
-                f"{_listed(self.columns or self.classes)}. Name each column after its class."
+                f"f0's columns {listed(names)} do not match "
+                f"{listed(self.columns or self.classes)}. Name each column after its class."
             )
         return table if order is None else table.iloc[:, order]
 
@@ -147,7 +152,7 @@ def read_classes(
     bare matrix, else the sorted values of the labels and verdicts.
     """
     column = label_column(y, frame)
-    seen = _distinct(column)
+    seen = distinct_classes(column)
     if not len(seen):
         raise InputError("No row has a label. Fill in the class of at least a few rows.")
     if classes is not None and np.ndim(classes) != 1:
@@ -164,10 +169,10 @@ def read_classes(
         single = row_values(output.values, frame, "f0")
         found, form = _single_column(single, seen, declared, logits)
     elif names is not None:
-        found, form = _named_classes(names, seen), MATRIX
+        found, form = named_classes(names, seen), MATRIX
         remedy += f" If f0's columns are not named after the classes: {_NAME_CLASSES}"
     else:
-        found, form = _numbered_classes(np.shape(output.values)[1], seen), MATRIX
+        found, form = numbered_classes(np.shape(output.values)[1], seen), MATRIX
         is_bare = declared is None
         remedy = f"{_NAME_CLASSES} An unlabelled row is NaN or None." if is_bare else remedy
 
@@ -176,9 +181,13 @@ def read_classes(
         order = np.argsort(found) if sort else np.arange(len(found))
         found, columns = found[order], tuple(names[position] for position in order)
         if declared is not None:
-            by_name = _keys(names).isin(_keys(declared)).any() or _positions(declared, names)
+            by_name = class_keys(names).isin(class_keys(declared)).any() or positions(
+                declared, names
+            )
             columns = () if by_name else tuple(names)
-    encoder = ClassEncoder(_checked(found if declared is None else declared), form, columns, logits)
+    encoder = ClassEncoder(
+        checked_classes(found if declared is None else declared), form, columns, logits
+    )
     data = ClassData(encoder, encoder.codes(column, remedy), encoder.probabilities(output, frame))
     if is_bare:
         _refuse_shifted(data)
@@ -190,11 +199,11 @@ def class_shares(shares: Any, classes: np.ndarray) -> Floats:
     shares = pd.Series(shares) if isinstance(shares, Mapping) else shares
     values = np.asarray(shares, dtype=float)
     if values.shape != (len(classes),):
-        raise InputError(f"class_prior needs one share for each of the classes {_listed(classes)}.")
+        raise InputError(f"class_prior needs one share for each of the classes {listed(classes)}.")
     if isinstance(shares, pd.Series) and not isinstance(shares.index, pd.RangeIndex):
-        order = _positions(classes, list(shares.index))
+        order = positions(classes, list(shares.index))
         if order is None:
-            raise InputError(f"class_prior must name the classes {_listed(classes)}.")
+            raise InputError(f"class_prior must name the classes {listed(classes)}.")
         values = values[order]
     if not ((values >= 0).all() and abs(values.sum() - 1) < 1e-3):
         raise InputError(
@@ -204,99 +213,12 @@ def class_shares(shares: Any, classes: np.ndarray) -> Floats:
     return values / values.sum()
 
 
-def _keys(values: Iterable[Any]) -> pd.Index:
-    return pd.Index(cells.as_text(pd.Series(list(values), dtype=object), ()))
-
-
-def _listed(values: Any) -> str:
-    shown = ", ".join(repr(str(value)) for value in values[:8])
-    return f"[{shown}{', ...' if len(values) > 8 else ''}]"
-
-
-def _checked(classes: np.ndarray) -> np.ndarray:
-    if len(classes) < 2:
-        raise InputError("There is only 1 class. Label a row of another class, or pass classes=.")
-    if len(classes) > MAX_CLASSES:
-        raise InputError(
-            f"There are {len(classes):,} classes and the limit is {MAX_CLASSES:,}. Merge some."
-        )
-    twice = _keys(classes).duplicated()
-    if twice.any():
-        raise InputError(f"The class {str(classes[twice][0])!r} is named twice. Rename one.")
-    return classes.astype(object) if classes.dtype.kind == "U" else classes
-
-
-def _distinct(column: pd.Series) -> np.ndarray:
-    """The sorted classes in a column: whole numbers, booleans, or text in its usual spelling."""
-    keys = cells.as_text(column)
-    values = column[keys.notna().to_numpy()].astype(object).infer_objects()
-    if types.is_bool_dtype(values):
-        return np.unique(values)
-    if types.is_numeric_dtype(values):
-        numbers = cells.as_numbers(values)
-        if (numbers % 1 != 0).any():
-            raise InputError(
-                f"Unknown label type: continuous. {cells.describe_cell(values[numbers % 1 != 0])}. "
-                "Classes are whole numbers or text; use regression for measurements."
-            )
-        return np.unique(values.to_numpy().astype(np.int64))
-    spellings = values.astype(str).str.strip().value_counts().index
-    return np.sort(spellings[~_keys(spellings).duplicated()].to_numpy(object))
-
-
 def _column_names(output: BlackBoxOutput, frame: pd.DataFrame) -> list[Any] | None:
     """The names of f0's columns, or None where they are only positions."""
     if not isinstance(output.values, pd.DataFrame):
         return None
     source = frame if output.columns else output.values
     return None if isinstance(source.columns, pd.RangeIndex) else list(output.values.columns)
-
-
-def _shared_start(names: list[str]) -> int:
-    agree = [len(set(letters)) == 1 for letters in zip(*names, strict=False)]
-    return [*agree, False].index(False)
-
-
-def _stems(names: list[Any], wanted: pd.Index) -> list[Any] | None:
-    """``names`` less a shared prefix or suffix (p_cat, p_dog), so as to hold all of ``wanted``."""
-    if wanted.isin(_keys(names)).all():
-        return names
-    text = [str(name) for name in names]
-    prefix = _shared_start(text)
-    suffix = _shared_start([name[::-1] for name in text])
-    for start, end in np.ndindex(prefix + 1, suffix + 1):
-        stems = [name[start : len(name) - end] for name in text]
-        if wanted.isin(_keys(stems)).all():
-            return stems
-    return None
-
-
-def _positions(wanted: Any, names: list[Any]) -> list[int] | None:
-    """Where each of ``wanted`` stands among as many ``names``; None unless all are there."""
-    stems = _stems(names, _keys(wanted)) if len(wanted) == len(names) else None
-    return None if stems is None else _keys(stems).get_indexer(_keys(wanted)).tolist()
-
-
-def _named_classes(names: list[Any], seen: np.ndarray) -> np.ndarray:
-    """The classes that f0's columns name, as the same type as the labels."""
-    stems = _stems(names, _keys(seen))
-    if stems is None and seen.dtype == bool and (order := _positions([0, 1], names)):
-        return np.array(order, dtype=bool)
-    keys = _keys(stems or names)
-    if seen.dtype.kind == "i" and keys.str.fullmatch(r"-?\d+").all():
-        return keys.to_numpy().astype(np.int64)
-    if seen.dtype == bool and keys.isin(["false", "true"]).all():
-        return np.asarray(keys == "true")
-    return np.array([str(stem).strip() for stem in stems or names], dtype=object)
-
-
-def _numbered_classes(count: int, seen: np.ndarray) -> np.ndarray:
-    """0..K-1, apart from the two other usual codes for two classes."""
-    if count == 2 and seen.dtype == bool:
-        return np.array([False, True])
-    if count == 2 and set(_keys(seen)) == {"-1", "1"}:
-        return np.array([-1, 1])
-    return np.arange(count).astype(str) if seen.dtype == object else np.arange(count)
 
 
 def _refuse_shifted(data: ClassData) -> None:
@@ -317,7 +239,7 @@ def _single_column(
     known = seen if declared is None else declared
     values = pd.Series(f0.dropna().unique()).infer_objects()
     numbers, words = cells.read_numbers(values.astype(int) if values.dtype.kind == "b" else values)
-    matches = _keys(values).isin(_keys(known)).any()
+    matches = class_keys(values).isin(class_keys(known)).any()
     is_score = np.nan_to_num(numbers % 1).any() or (not matches and np.isin(numbers, [0, 1]).all())
     if logits or (is_score and not len(words)):
         if len(known) > 2:
@@ -325,64 +247,14 @@ def _single_column(
                 f"f0 is one column of scores but there are {len(known)} classes. "
                 "Give it one column per class, or the predicted class in each row."
             )
-        return (_two_classes(f0.name, seen) if declared is None else declared), SCORE
-    verdicts = _distinct(f0)
+        return (two_classes(f0.name, seen) if declared is None else declared), SCORE
+    verdicts = distinct_classes(f0)
     numbered = seen.dtype.kind == verdicts.dtype.kind == "i"
     recoded = numbered and len(seen) == len(verdicts) and not np.array_equal(seen, verdicts)
     if declared is None and (recoded or not matches):
         raise InputError(
-            f"f0 predicts {_listed(verdicts)} but the labels are {_listed(seen)}. Write both "
+            f"f0 predicts {listed(verdicts)} but the labels are {listed(seen)}. Write both "
             "the same way, or list every class in classes= if they already are."
         )
-    unlabelled = verdicts[~_keys(verdicts).isin(_keys(seen))]
-    return np.sort(_named_classes([*seen, *unlabelled], seen)), VERDICT
-
-
-def _two_classes(name: Any, seen: np.ndarray) -> np.ndarray:
-    """The two classes, ending with the one that a single column of scores is about."""
-    if seen.dtype != object:
-        return seen if len(seen) == 2 else _numbered_classes(2, seen)
-    keys = _keys(seen)
-    words = "".join(c if c.isalnum() else " " for c in str(name).lower()).split()
-    for scored in (keys.isin(words), keys.isin(_AFFIRMATIVE)):
-        if scored.sum() == 1:
-            return seen[np.argsort(scored)]
-    raise InputError(
-        f"f0 is one column of scores, but for which of {_listed(seen)}? Name the column after "
-        "that class, or pass classes= with that class last."
-    )
-
-
-def _numbers(table: pd.DataFrame) -> Floats:
-    if all(dtype.kind in "fiub" for dtype in set(table.dtypes)):
-        return table.to_numpy(float, na_value=np.nan)
-    return np.column_stack([cells.as_numbers(column) for _, column in table.items()])
-
-
-def _normalised(values: Floats, frame: pd.DataFrame, logits: bool) -> Floats:
-    """Rows that sum to one. Those that already do, up to rounding, are kept bit for bit."""
-    if logits:
-        # Clipping lets an infinite logit take all the mass; a row of -inf says nothing.
-        silent = np.isneginf(values).all(axis=1, keepdims=True)
-        return np.where(silent, np.nan, softmax(np.clip(values, -1e300, 1e300), axis=1))
-    gaps = np.isnan(values)
-    totals = np.nansum(values, axis=1, keepdims=True)
-    _refuse_logits(values, (values < -1e-9) | np.isinf(values), frame)
-    # Scaled similarities are positive logits; percentages and votes have a steady total.
-    if len(values) and (values > 1).all() and np.ptp(totals) > 0.05 * totals.mean():
-        _refuse_logits(values, values % 1 != 0, frame)
-    if gaps.any():
-        # A model that lists only its top classes leaves the rest of the mass to the others.
-        rest = np.maximum(1 - totals, 0) / np.maximum(gaps.sum(axis=1, keepdims=True), 1)
-        values = np.where(gaps & ~gaps.all(axis=1, keepdims=True), rest, values)
-        totals = values.sum(axis=1, keepdims=True)
-    totals = np.where(np.abs(totals - 1) < 1e-6, 1.0, totals)
-    return np.maximum(values, 0) / np.where(totals > 0, totals, np.nan)
-
-
-def _refuse_logits(values: Floats, wrong: Bools, frame: pd.DataFrame) -> None:
-    if wrong.any():
-        raise InputError(
-            f"f0 holds {values[wrong][0]:.4g} in row {frame.index[wrong.any(axis=1)][0]}, which is "
-            "not a probability. If these are logits or log-probabilities, pass logits=True."
-        )
+    unlabelled = verdicts[~class_keys(verdicts).isin(class_keys(seen))]
+    return np.sort(named_classes([*seen, *unlabelled], seen)), VERDICT
