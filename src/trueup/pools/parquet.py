@@ -57,6 +57,8 @@ class RowGroups:
                 table = table.take(positions - start)
             yield start, from_arrow(table).astype(dtypes).set_axis(positions)
             start += sum(map(len, batches))
+            if only is not None and start > only[-1]:
+                return
 
     def _batches(self, schema: pa.Schema, size: int) -> Iterator[pa.RecordBatch]:
         # Arrow's own scanner reads ahead without limit when its consumer is the slower.
