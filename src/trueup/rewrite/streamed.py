@@ -15,7 +15,8 @@ import pandas as pd
 from trueup.arrays import Bools, Ints
 from trueup.inputs import cells
 from trueup.inputs.black_box import BlackBoxOutput, is_code, numeric_output
-from trueup.inputs.classes import MAX_CLASSES, ClassEncoder
+from trueup.inputs.class_names import MAX_CLASSES
+from trueup.inputs.classes import ClassEncoder
 from trueup.inputs.rows import find_column, row_flags, row_values
 from trueup.pools.cluster import Runner
 from trueup.pools.pool import Pool
