@@ -13,7 +13,7 @@ from trueup.rewrite.estimates import RiskEstimate, describe, narrower, unknown, 
 from trueup.rewrite.metrics import Loss, Quantity
 from trueup.rewrite.moments import Moments, crossed, random_moments
 from trueup.rewrite.shift import ShiftTest
-from trueup.rewrite.solve import Outcomes, Problem, pool_can_help, random_problem, solve
+from trueup.rewrite.solve import Estimand, Outcomes, pool_can_help, random_estimand, solve
 
 
 @dataclass(frozen=True)
@@ -129,29 +129,29 @@ def _estimate(
 
     used, count = loss.controls[:, :controls], int(labelled.sum())
     outcomes = Outcomes.of(loss.possible, used, quantity.chances, count)
-    problem = random_problem(
+    estimand = random_estimand(
         loss.observed[labelled], used, labelled, partitions[0], outcomes, quantity.limits
     )
     if len(partitions) == 2:
         others = moments(loss, partitions[1]), moments(loss, np.arange(len(labelled)))
-        problem = replace(problem, moments=crossed(problem.moments, *others))
+        estimand = replace(estimand, moments=crossed(estimand.moments, *others))
     if denominator is not None:
-        problem = replace(problem, ratio=(moments(quantity.loss), moments(denominator)))
-    return _solved(problem, quantity.controls[:controls], int((~labelled).sum()), level, shift)
+        estimand = replace(estimand, ratio=(moments(quantity.loss), moments(denominator)))
+    return _solved(estimand, quantity.controls[:controls], int((~labelled).sum()), level, shift)
 
 
 def _solved(
-    problem: Problem, controls: tuple[str, ...], pool: int, level: float, shift: ShiftTest | None
+    estimand: Estimand, controls: tuple[str, ...], pool: int, level: float, shift: ShiftTest | None
 ) -> RiskEstimate:
-    solution = supervised = solve(problem, problem.supervised(), level)
+    solution = supervised = solve(estimand, estimand.supervised(), level)
     if controls and not (shift and shift.failed):
         # If the corrected model were right, this would be the best choice.
-        centre = np.eye(len(controls))[0] * pool / (pool + len(problem.labelled))
+        centre = np.eye(len(controls))[0] * pool / (pool + len(estimand.labelled))
         solution = narrower(
-            solve(problem, shrunk(problem.moments, centre, NEAR_CENTRE), level), supervised
+            solve(estimand, shrunk(estimand.moments, centre, NEAR_CENTRE), level), supervised
         )
     return describe(
-        problem, solution, supervised, level=level, controls=controls, n_pool=pool, shift=shift
+        estimand, solution, supervised, level=level, controls=controls, n_pool=pool, shift=shift
     )
 
 
