@@ -188,8 +188,7 @@ class RewriteClassifier(ClassifierMixin, SavedEstimator):
         return not self.shift_.failed
 
     def _check_settings(self) -> None:
-        if self.coefficients not in _RULES:
-            raise InputError(f"coefficients must be one of {_RULES}, not {self.coefficients!r}.")
+        self._check_choices({"coefficients": _RULES})
         if self.step is not None and not 0 <= self.step <= 1:
             raise InputError(f"step must lie in [0, 1], or be None, not {self.step!r}.")
         if not isinstance(self.hidden, int | np.integer) or not 0 <= self.hidden <= 1024:
