@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from analysis.speed.cases import CASES, streaming
+from analysis.speed.cases import CASES, regression, streaming
 from analysis.speed.inputs import FORECASTS, NEWS
 
 type Finding = tuple[str, str, bool]  # the aim, the measured figure, and whether it meets the aim
@@ -114,13 +114,13 @@ TARGETS = [
     ),
     *(
         Target(
-            f"`{method}`, a million rows, {labels:,} labels",
+            f"`{method}`, {rows:,} rows, {labels:,} labels",
             f"ResidualRegressor.{method}, {labels:,} labels",
-            1_000_000,
+            rows,
             (faster(2), under(1, "peak_mb")),
             (f"scikit-learn GP's mean and sd, {labels:,} labels",),
         )
-        for labels in (200, 1000)
+        for labels, rows in regression.INTERVALS
         for method in ("predict_frame", "predict_interval")
     ),
     Target(

@@ -12,6 +12,8 @@ from analysis.speed.inputs import LABELS, Inputs, simulated_table
 BASIS, BASIS_TESTS = 1000, 5000
 # Rows times labels in the chunks with which the peer predicts fastest.
 PEER_CELLS = 800_000
+# Labels and rows. Time is linear in the rows, and the peer would take a minute on more.
+INTERVALS = (LABELS, 1_000_000), (1000, 200_000)
 
 
 def fit(inputs: Inputs, labels: int) -> Work:
@@ -84,12 +86,12 @@ def nystroem_error(inputs: Inputs, labels: int, model: Any) -> float:
     return np.mean((X.f0.values[labels:] + model.predict(design_matrix(X)[labels:]) - truth) ** 2)
 
 
-def interval_cases(labels: int) -> list[Case]:
+def interval_cases(labels: int, rows: int) -> list[Case]:
     ours = [
         Case(
             f"ResidualRegressor.{name}, {labels:,} labels",
             partial(method, name, labels),
-            tenfold(100_000) if labels == LABELS else (1_000_000,),
+            tenfold(rows // 10) if labels == LABELS else (rows,),
             "rows",
             quick_size=1000,
         )
@@ -97,7 +99,7 @@ def interval_cases(labels: int) -> list[Case]:
     ]
     theirs = partial(gaussian_process_intervals, labels)
     name = f"scikit-learn GP's mean and sd, {labels:,} labels"
-    return ours + peer_both_ways(name, theirs, (1_000_000,), "rows")
+    return ours + peer_both_ways(name, theirs, (rows,), "rows")
 
 
 CASES = [
@@ -115,8 +117,7 @@ CASES = [
         Case(f"ResidualRegressor.{name}", partial(method, name, LABELS), tenfold(10_000), "rows")
         for name in ("predict", "is_outside")
     ),
-    *interval_cases(LABELS),
-    *interval_cases(1000),
+    *(case for sizes in INTERVALS for case in interval_cases(*sizes)),
     Case(
         "ResidualRegressor.save",
         lambda inputs, labels: partial(inputs.regressor(labels).save, inputs.scratch / "saved"),
