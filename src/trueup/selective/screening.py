@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from trueup.arrays import Floats, Ints
+from trueup.arrays import Bools, Floats, Ints
 from trueup.selective import kernels
 from trueup.selective.stages import ByProduct, Cones, RowBounds, Stage, bounds_from_layers
 
@@ -26,6 +26,11 @@ _SPARSITY = 32
 # A row's rounding to 8 bits, over its length. The bound holds for any value and is best near it.
 _TYPICAL_RESIDUAL = 1 / 128
 _LANES = 32
+
+# XLA would use only half of each AVX-512 register.
+_compiled = partial(
+    jax.jit, static_argnames="classes", compiler_options={"xla_cpu_prefer_vector_width": 512}
+)
 
 
 class Coarse(NamedTuple):
@@ -69,7 +74,7 @@ class ByScreening:
         """The rows, and the flat positions in (anchors, rows) of the pairs to redo."""
         cones, classes = self.product.cones, len(self.product.space.classes)
         rows, kept = _screen_kernel(self.product.rows(chunk, shape), self.anchors, cones, classes)
-        return rows, np.flatnonzero(np.asarray(kept))
+        return rows, _positions(np.asarray(kept))
 
     def room(self, shape: int) -> int:
         return shape * len(self.anchors.steps) // _SPARSITY
@@ -113,7 +118,7 @@ def _coarse(points: Array, squares: Array) -> Coarse:
     return Coarse(levels, steps, 1.01 * slack)
 
 
-@partial(jax.jit, static_argnames="classes")
+@_compiled
 def _screen_kernel(chunk: Array, anchors: Coarse, cones: Cones, classes: int) -> tuple[Rows, Array]:
     """The rows, and (anchors, rows) flags for the anchors that may lead their class."""
     centred = cones.centred(chunk)
@@ -153,35 +158,37 @@ def _screen_kernel(chunk: Array, anchors: Coarse, cones: Cones, classes: int) ->
     return Rows(centred, by_anchor, by_row, excess), ~(floors > radius * jnp.abs(radius))
 
 
-@partial(jax.jit, static_argnames="classes")
+@_compiled
 def _pair_kernel(
     rows: Rows, pairs: Array, count: Array, cones: Cones, classes: int
 ) -> tuple[Array, Array, Array]:
-    """Bounds and their error from the first ``count`` pairs alone."""
-    centred, by_anchor, by_row, excess = rows
-    anchor, row = jnp.divmod(pairs, len(centred))
-    products = _paired_products(cones.anchors, centred, anchor, row, count)
-    distances = cones.distances(-2 * products + by_anchor[anchor] + by_row[row], excess[row])
-    heights, slope = kernels.rounded_cones(cones.margins, cones.lipschitz)
-    reach = jnp.where(jnp.arange(len(pairs)) < count, heights[anchor] - slope * distances, -jnp.inf)
-    cell = row * classes + cones.labels[anchor].astype(row.dtype)
-    lower = jax.ops.segment_max(reach, cell, len(centred) * classes).reshape(-1, classes)
-    return lower, -kernels.best_rival(lower), cones.error(lower, excess)
-
-
-def _paired_products(left: Array, right: Array, first: Array, second: Array, count: Array) -> Array:
-    """``left[first[k]] · right[second[k]]`` for each k below ``count``.
+    """Bounds and their error from the first ``count`` pairs alone.
 
     XLA makes one vectorised loop of this, three times as fast as gathering the rows.
     """
-    left, right = (jnp.pad(x, ((0, 0), (0, -x.shape[1] % _LANES))) for x in (left, right))
+    padding = ((0, 0), (0, -rows.centred.shape[1] % _LANES))
+    anchors, points = jnp.pad(cones.anchors, padding), jnp.pad(rows.centred, padding)
+    heights, slope = kernels.rounded_cones(cones.margins, cones.lipschitz)
     at = partial(lax.dynamic_index_in_dim, keepdims=False, allow_negative_indices=False)
 
-    def one_pair(k: Array, products: Array) -> Array:
-        terms = at(left, at(first, k)) * at(right, at(second, k))
+    def with_pair(k: Array, lower: Array) -> Array:
+        anchor, row = jnp.divmod(at(pairs, k), len(points))
+        terms = at(anchors, anchor) * at(points, row)
         product = jnp.sum(sum(jnp.split(terms, len(terms) // _LANES)))
-        return lax.dynamic_update_index_in_dim(
-            products, product, k, 0, allow_negative_indices=False
-        )
+        square = -2 * product + at(rows.by_anchor, anchor) + at(rows.by_row, row)
+        reach = at(heights, anchor) - slope * cones.distances(square, at(rows.excess, row))
+        cell = row * classes + at(cones.labels, anchor).astype(row.dtype)
+        best = jnp.maximum(at(lower, cell), reach)
+        return lax.dynamic_update_index_in_dim(lower, best, cell, 0, allow_negative_indices=False)
 
-    return lax.fori_loop(0, count, one_pair, jnp.zeros(len(first), left.dtype))
+    unbounded = jnp.full(len(points) * classes, -jnp.inf, points.dtype)
+    lower = lax.fori_loop(0, count, with_pair, unbounded).reshape(-1, classes)
+    return lower, -kernels.best_rival(lower), cones.error(lower, rows.excess)
+
+
+def _positions(flags: Bools) -> Ints:
+    """`numpy.flatnonzero`, eight flags at a time: twice as fast when so few are set."""
+    words = flags.reshape(-1).view(np.uint64)
+    used = np.flatnonzero(words != 0)
+    within = np.flatnonzero(words[used].view(bool))
+    return 8 * used[within >> 3] + (within & 7)
