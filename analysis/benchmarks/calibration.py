@@ -1,4 +1,4 @@
-"""Simulation-based calibration of the closed form and of every NumPyro model."""
+"""Simulation-based calibration of the closed form, Laplace's method and every NumPyro model."""
 
 import warnings
 from collections.abc import Iterator
@@ -23,6 +23,12 @@ REGRESSORS = {
     "NUTS, kernel mixture": ({"inference": "nuts", "draws": DRAWS}, 100),
 }
 SIMULATIONS = 100
+# The labels, and the simulations.
+CLASSIFIERS = {
+    "classifier, NUTS": (LABELS, SIMULATIONS),
+    "classifier, Laplace": (LABELS, 1000),
+    "classifier, Laplace, 2,000 labels": (2000, 1000),
+}
 
 
 def ranks(model: str, truths: Record, draws: Record, is_sound: bool) -> Iterator[Record]:
@@ -97,8 +103,31 @@ def numpyro_ranks(name: str, seed: int) -> list[Record]:
     return records
 
 
+def classifier_ranks(name: str, seed: int) -> list[Record]:
+    """The weights and biases of a fitted classifier's own terms, under its own prior."""
+    labels, simulations = CLASSIFIERS[name]
+    rng = np.random.default_rng(seed)
+    X, f0 = rng.normal(size=(labels, 3)), rng.dirichlet([2, 2, 2], labels)
+    y = np.argmax(np.log(f0) + X + rng.gumbel(size=f0.shape), axis=1)
+    model, data = trueup.to_numpyro(trueup.ResidualClassifier(sampling="random").fit(X, y, f0))
+    before = models.sample_prior(model, data | {"labels": None}, simulations, rng)
+    records: list[Record] = []
+    for number in range(simulations):
+        given = data | {"labels": before["class"][number]}
+        if "NUTS" in name:
+            chains = models.sample(model, given, DRAWS, rng)
+            sites, is_sound = chains.flat_sites, chains.convergence.is_sound
+        else:
+            sites, is_sound = models.sample_laplace(given, KEPT, rng), True
+        truths = {key: before[key][number, 0] for key in sites}
+        records += ranks(name, truths, {key: sites[key][:, 0] for key in sites}, is_sound)
+    return records
+
+
 def calibrate(name: str, seed: int) -> list[Record]:
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # counted instead
+        if name in CLASSIFIERS:
+            return classifier_ranks(name, seed)
         return (regressor_ranks if name in REGRESSORS else numpyro_ranks)(name, seed)
 
 
@@ -119,11 +148,13 @@ def summarise(rows: pd.DataFrame) -> pd.Series:
 
 def main() -> None:
     options = harness.parser(__doc__).parse_args()
-    names = [*REGRESSORS, *numpyro_cases(np.random.default_rng(0))]
+    names = [*REGRESSORS, *numpyro_cases(np.random.default_rng(0)), *CLASSIFIERS]
     cases = [(name, options.first_seed + number) for number, name in enumerate(names)]
     found = harness.run_grid(calibrate, cases, options)
     results = found.groupby(["model", "quantity"], sort=False).apply(summarise).reset_index()
-    tests = results["uniformity p"][results.model != CONTROL]
+    tests = results["uniformity p"][
+        (results.model != CONTROL) & ~results.model.str.contains("Laplace")
+    ]
     text = f"""
 # Simulation-based calibration
 
@@ -134,7 +165,10 @@ tests on {BINS} bins. Runs that warned about convergence are included; runs whos
 were refused and have no rank. The control is fitted with an amplitude a quarter of the true
 prior's, to show that the check can fail.
 
-The least of the {len(tests)} p-values outside the control is {tests.min():.3f}, or
+The classifier's rows hold one fit's terms fixed, and rank its temperature, the gain of its f0
+kernel and a bias. Laplace's method is an approximation: its rows show how close it comes.
+
+The least of the {len(tests)} p-values of the exact methods is {tests.min():.3f}, or
 {min(len(tests) * tests.min(), 1):.2f} after Bonferroni's correction. With {SIMULATIONS} simulations
 coverage has a standard error of 0.03, so the NUTS rows can show only gross faults.
 

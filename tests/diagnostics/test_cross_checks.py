@@ -53,6 +53,20 @@ def test_each_fault_trips_its_own_test():
     assert (p_values(X, drifting, f0, time=days) < 0.001).tolist() == [False, False, True]
 
 
+def test_the_advice_on_autocorrelation_asks_only_for_what_is_missing():
+    X, y, f0, _ = numbers(100, size=0)
+    y += np.sin(np.arange(100) / 5)
+
+    def advice(**structure):
+        model = ResidualRegressor().fit(X, y, f0, **structure)
+        return trueup.cross_checks(model).checks[-1].finding
+
+    assert "pass groups=" in advice()
+    assert "pass time=" in (grouped := advice(groups=np.arange(100) // 5))
+    assert "groups=" not in grouped
+    assert "pass" not in advice(time=np.arange(100))
+
+
 def test_classifier_calibration():
     def p_value(seed, blind_spot):
         _, y, f0 = classes(100, 100, seed, blind_spot)

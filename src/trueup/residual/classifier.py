@@ -1,6 +1,7 @@
 """`ResidualClassifier`: f0's class probabilities, corrected where the labels call for it."""
 
 from collections.abc import Collection
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any, Self
 
@@ -58,8 +59,9 @@ class ResidualClassifier(ClassifierMixin, BlackBoxEstimator):
         Seeds the order of the labels, the folds, the sample of the pool, the basis and NUTS.
     basis_size
         Expand the kernels on this many labelled rows, up to 4,000, at a cost linear in the number
-        of labels. With no more labels than that, the fit is exact. None is exact up to 2,000
-        labels and takes 1,000 rows beyond, or fewer from 50,000 labels on.
+        of labels. With no more labels than that, the fit is exact, and then this may be as much
+        as 10,000. None is exact up to 2,000 labels. Beyond, it takes 2,000 rows at first and 500
+        at 100,000 labels.
     inference : {"auto", "nuts"}
         "auto" is Laplace's method for the weights and biases. "nuts" samples them.
     draws
@@ -227,13 +229,26 @@ class ResidualClassifier(ClassifierMixin, BlackBoxEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "gate_")
 
-    @small_matrices()
     def _prepare(
         self, X: Any, y: Any, f0: Any, groups: Any, time: Any, chosen: Any
     ) -> tuple[pd.DataFrame, ClassData, LabelSet]:
         """Check the inputs, and fit everything that needs no labels."""
+        frame, data, labelled = self._read(X, y, f0, groups, time, chosen)
+        # A basis expansion shares the cores out itself.
+        with small_matrices() if labelled.basis_rows is None else nullcontext():
+            label_set, self.coordinates_ = labelled.label_set(self.basis_)
+            label_set = self._as_sampled(label_set, frame, data)
+        expected_bias = label_set.training.expected_bias
+        self.labelled_ = replace(labelled, shares=label_set.shares, expected_bias=expected_bias)
+        self.sampling_ = "random" if label_set.shares is None else "by_class"
+        return frame, data, label_set
+
+    @small_matrices()
+    def _read(
+        self, X: Any, y: Any, f0: Any, groups: Any, time: Any, chosen: Any
+    ) -> tuple[pd.DataFrame, ClassData, LabelledRows]:
         self._check_choices(_CHOICES)
-        check_basis_size(self.basis_size)
+        check_basis_size(self.basis_size, limits.LARGEST_EXACT_FIT)
         nuts.check_draws(self.draws)
         # A refit that fails halfway must not leave a mixture of two models that looks fitted.
         self.__dict__.pop("gate_", None)
@@ -277,12 +292,7 @@ class ResidualClassifier(ClassifierMixin, BlackBoxEstimator):
             f0=data.probabilities[units.rows],
             is_sampled=~row_flags(chosen, frame, "chosen")[units.rows],
         )
-        label_set, self.coordinates_ = labelled.label_set(self.basis_)
-        label_set = self._as_sampled(label_set, frame, data)
-        expected_bias = label_set.training.expected_bias
-        self.labelled_ = replace(labelled, shares=label_set.shares, expected_bias=expected_bias)
-        self.sampling_ = "random" if label_set.shares is None else "by_class"
-        return frame, data, label_set
+        return frame, data, labelled
 
     def _labelled_features(self, frame: pd.DataFrame, rows: Ints) -> tuple[Features, Ints | None]:
         """The rows' covariates, in single precision for a basis expansion, and its basis rows."""

@@ -70,8 +70,8 @@ class Prior:
         check_basis_size(self.basis_size)
 
 
-def check_basis_size(size: int | None) -> None:
-    if not (size is None or (isinstance(size, Integral) and 2 <= size <= LARGEST_BASIS)):
+def check_basis_size(size: int | None, largest: int = LARGEST_BASIS) -> None:
+    if not (size is None or (isinstance(size, Integral) and 2 <= size <= largest)):
         raise InputError(
-            f"basis_size must be None or a whole number from 2 to {LARGEST_BASIS:,}, not {size!r}."
+            f"basis_size must be None or a whole number from 2 to {largest:,}, not {size!r}."
         )

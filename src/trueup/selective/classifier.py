@@ -182,6 +182,7 @@ class SelectiveClassifier(ClassifierMixin, BlackBoxEstimator):
 
         The space is that of the model's probabilities, and the anchors are the training rows with
         their out-of-fold margins. The model itself has the constant √2, where the sweep starts.
+        Beyond 5,000 training or audit rows, it takes a random 5,000.
         """
         self._fitted()
         constants = 2 ** np.arange(0.5, 8, 0.5) if constants is None else np.atleast_1d(constants)

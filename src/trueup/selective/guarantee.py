@@ -12,6 +12,9 @@ from trueup.results import Result
 from trueup.selective import audit
 from trueup.storage import storable
 
+# A sweep's time grows with its anchors times its rows, so each is a sample of at most this many.
+_MOST_SWEPT = 5000
+
 
 @storable
 @dataclass(frozen=True, repr=False)
@@ -82,6 +85,10 @@ class Predictions:
     def wrong(self) -> Any:
         return self.probabilities.argmax(axis=1) != self.labels
 
+    def sample(self, most: int) -> "Predictions":
+        rows = np.sort(np.random.default_rng(0).permutation(len(self.labels))[:most])
+        return Predictions(self.probabilities[rows], self.labels[rows])
+
     def where_f0_spoke(self) -> "Predictions":
         present = ~np.isnan(self.probabilities[:, 0])
         return Predictions(self.probabilities[present], self.labels[present])
@@ -121,14 +128,15 @@ class AuditRecord:
         from trueup.selective.pool_bounds import certify
         from trueup.selective.version_space import head_margins
 
-        anchors, labels = self.practice.probabilities, self.practice.labels
+        practice, audited = self.practice.sample(_MOST_SWEPT), self.audited.sample(_MOST_SWEPT)
+        anchors, labels = practice.probabilities, practice.labels
         classes = anchors.shape[1]
         margins, _ = head_margins(anchors, labels, np.eye(classes), np.zeros(classes))
-        kept, rows = margins > 0, len(self.audited.labels)
+        kept, rows = margins > 0, len(audited.labels)
         records = []
         for constant in constants if kept.any() and rows else ():
             found = certify(
-                self.audited.probabilities,
+                audited.probabilities,
                 anchors[kept],
                 labels[kept],
                 margins[kept],
@@ -136,7 +144,7 @@ class AuditRecord:
                 classes=classes,
             )
             forced = found.forced.sum()
-            errors = (found.labels != self.audited.labels)[found.forced].sum()
+            errors = (found.labels != audited.labels)[found.forced].sum()
             rate = errors / forced if forced else np.nan
             records.append((constant, found.is_consistent, forced / rows, forced, errors, rate))
         columns = ["lipschitz", "consistent", "forced_share", "forced", "errors", "error_rate"]

@@ -65,14 +65,20 @@ def test_weights_match_a_general_optimiser_and_its_curvature(seed, scale):
 
 
 @pytest.mark.parametrize("steps", [np.arange(6), np.array([0, 0, 1, 2, 2, 3])])
-def test_the_evidence_has_expectation_one_or_less_over_all_possible_labels(steps):
+@pytest.mark.parametrize("basis_rows", [None, np.array([4, 1])], ids=["exact", "basis"])
+def test_the_evidence_has_expectation_one_or_less_over_all_possible_labels(steps, basis_rows):
     rng = np.random.default_rng(0)
     features = Features(rng.normal(size=(6, 2)), np.empty((6, 0), int), np.empty((6, 0)))
     f0 = rng.dirichlet([2, 2], size=6)
-    design = Basis.fit(features, f0, [], False, 0).design(features, f0)[0]
+    basis = Basis.fit(features, f0, [], False, 0)
+    design, mode_kernel = basis.design(features, f0)[0], None
+    if basis_rows is not None:
+        design = basis.expanded_design(features, f0, basis_rows)[0]
+        mode_kernel = design.kernels["smooth"]
     expectation = 0.0
     for labels in map(np.array, itertools.product([0, 1], repeat=6)):
-        log_factor = evidence.log_evidence(Training(design, labels, steps, 0 * f0), f0, steps)
+        training = Training(design, labels, steps, 0 * f0, mode_kernel=mode_kernel)
+        log_factor = evidence.log_evidence(training, f0, steps)
         expectation += f0[np.arange(6), labels].prod() * np.exp(log_factor)
     assert expectation == pytest.approx(1) if steps.max() == 5 else expectation < 1
 

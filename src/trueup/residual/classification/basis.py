@@ -20,6 +20,7 @@ from trueup.residual.classification.pool import PoolGeometry
 from trueup.residual.classification.processes import LowRank
 from trueup.residual.classification.sparse import candidate_effects
 from trueup.storage import storable
+from trueup.threads import workers
 
 # Standard deviations beyond which a covariate stops moving the correction.
 _REACH = 4.0
@@ -166,12 +167,17 @@ class Basis:
             np.empty((len(f0), first.candidates.shape[1]), np.float32),
             kernels,
         )
-        for rows in row_chunks(len(f0), 2048):
+
+        def fill(rows: slice) -> list[Floats]:
             part = self.design(features[rows], f0[rows], coordinates, stretch)[0]
             design.logits[rows], design.candidates[rows] = part.logits, part.candidates
             design.directions[:, rows] = part.directions
-            for name, kernel in kernels.items():
-                kernel.fill(rows, np.asarray(part.kernels[name]))
+            return [kernels[name].fill(rows, np.asarray(part.kernels[name])) for name in kernels]
+
+        with workers() as threads:
+            for grams in threads.map(fill, row_chunks(len(f0), 1024)):
+                for kernel, gram in zip(kernels.values(), grams, strict=True):
+                    kernel.gram[:] += gram
         return design, coordinates
 
     def _columns(self, features: Features) -> tuple[Floats, Floats]:

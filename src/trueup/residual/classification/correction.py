@@ -7,7 +7,8 @@ from scipy.special import softmax
 
 from trueup.arrays import Floats, Ints, row_chunks
 from trueup.residual.classification.basis import JOINT_MOVE, NOISE, Design
-from trueup.residual.classification.processes import fit_process
+from trueup.residual.classification.mode import fit_mode
+from trueup.residual.classification.processes import LowRank, fit_process
 from trueup.residual.classification.sparse import sparse_regression
 from trueup.residual.classification.weights import Laplace, WeightPrior, fit_weights
 from trueup.storage import storable
@@ -33,6 +34,7 @@ class Correction:
     ----------
     duals : (basis rows, classes) for each kernel
         Each Gaussian process's mean is its kernel matrix times these; zero for rows left out.
+        One more, if there is one, is for the smooth kernel's posterior mode.
     slopes : (candidates, classes)
     weights : (terms,)
         Of the directions, then the Gaussian processes, then the sparse effects.
@@ -53,8 +55,9 @@ class Correction:
 
     def probabilities(self, design: Design, offsets: Floats | float = 0.0) -> Floats:
         """(rows, classes) predictions for rows whose logits carry ``offsets``."""
-        kernels = zip(design.kernels.values(), self.duals, strict=True)
-        means = [kernel @ dual for kernel, dual in kernels] + [design.candidates @ self.slopes]
+        names = [*design.kernels, "smooth"][: len(self.duals)]
+        means = [design.kernels[name] @ dual for name, dual in zip(names, self.duals, strict=True)]
+        means.append(design.candidates @ self.slopes)
         return self.combine(design.logits + offsets, np.concatenate([design.directions, means]))
 
     def combine(self, logits: Floats, terms: Floats) -> Floats:
@@ -147,6 +150,8 @@ class Training:
         The centre of the biases' prior: the log ratio of stated class shares to f0's.
     amplitude
         Scales the prior of the weights and biases, for checking how much it matters.
+    mode_kernel
+        The smooth kernel, if there are labels enough to make its posterior mode a term.
     """
 
     design: Design
@@ -155,6 +160,7 @@ class Training:
     offsets: Floats
     expected_bias: Floats | float = 0.0
     amplitude: float = 1.0
+    mode_kernel: LowRank | None = None
 
     def fit(self, rows: Ints, most_values: int = FINAL_VALUES) -> Terms:
         """The terms given the labels of ``rows`` alone, to be weighed on ``most_values`` logits."""
@@ -163,18 +169,20 @@ class Training:
         expected = softmax(logits, axis=1)
         observed = labels[:, None] == np.arange(logits.shape[1])
         residuals = observed - expected
+        # Where f0 is mostly noise, so are its residuals: one process sees only f0's average.
+        about_average = observed - expected.sum(axis=0) / max(len(rows), 1)
         weighed = _sample(len(rows), max(most_values // logits.shape[1], _ALWAYS_WEIGHED))
         duals, values = [], list(design.directions[:, rows[weighed]])
         for name, kernel in design.kernels.items():
-            # Where f0 is mostly noise, so are its residuals: one process sees only f0's average.
-            targets = (
-                observed - expected.sum(axis=0) / max(len(rows), 1)
-                if name == "local"
-                else residuals
-            )
+            targets = about_average if name == "local" else residuals
             dual, held_out = fit_process(kernel, rows, NOISE[name], targets, units, weighed)
             duals.append(dual)
             values.append(held_out)
+        if self.mode_kernel is not None:
+            penalty = NOISE["smooth"] / _GAIN
+            dual, held_out = fit_mode(self.mode_kernel, rows, penalty, logits, observed, units)
+            duals.append(dual / _GAIN)
+            values.append(held_out[weighed] / _GAIN)
         rows, residuals, units = rows[weighed], residuals[weighed], units[weighed]
         slopes, held_out = sparse_regression(design.candidates[rows], residuals, units)
         return Terms(
@@ -201,11 +209,13 @@ class Training:
     def term_names(self) -> list[str]:
         """One name for each of a `Correction`'s weights."""
         fitted = [f"{name} kernel" for name in self.design.kernels]
+        fitted += [] if self.mode_kernel is None else ["smooth kernel's mode"]
         return [*list(JOINT_MOVE)[: len(self.design.directions)], *fitted, "sparse effects"]
 
     def weight_prior(self) -> WeightPrior:
         """Weights lie about zero. Fitted terms are zero a priori, so their gains need not."""
-        directions, fitted = len(self.design.directions), len(self.design.kernels) + 1
+        directions = len(self.design.directions)
+        fitted = len(self.term_names) - directions
         # A negative gain could read a row's own label from its absence in the held-out mean.
         is_gain = np.arange(directions + fitted) >= directions
         move = np.array([*JOINT_MOVE.values()][:directions] + [0.0] * fitted)

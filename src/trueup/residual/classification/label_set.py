@@ -12,6 +12,7 @@ from trueup.inputs.units import Units
 from trueup.residual.classification import evidence, sampling
 from trueup.residual.classification.basis import Basis, Coordinates, Design
 from trueup.residual.classification.correction import TRIAL_VALUES, Correction, Terms, Training
+from trueup.residual.classification.processes import LowRank
 from trueup.residual.classification.sets import SetCalibration
 from trueup.residual.gate import Gate
 from trueup.storage import storable
@@ -135,13 +136,22 @@ class LabelledRows:
     def label_set(self, basis: Basis, stretch: float = 1.0) -> tuple[LabelSet, Coordinates]:
         """The labels, ready to fit, and the basis rows' coordinates under each kernel."""
         features = Features(self.numeric, self.codes, self.days)
+        mode_kernel = None
         if self.basis_rows is None:
             design, coordinates = basis.design(features, self.f0, stretch=stretch)
         else:
             design, coordinates = basis.expanded_design(features, self.f0, self.basis_rows, stretch)
+            smooth = design.kernels.get("smooth")
+            if isinstance(smooth, LowRank) and len(self.f0) >= 2 * len(self.basis_rows):
+                mode_kernel = smooth
         units = self.units
         training = Training(
-            design, self.labels, units.partitions()[0], self.offsets, self.expected_bias
+            design,
+            self.labels,
+            units.partitions()[0],
+            self.offsets,
+            self.expected_bias,
+            mode_kernel=mode_kernel,
         )
         return LabelSet(training, self.f0, units, self.is_sampled, self.shares), coordinates
 

@@ -1,19 +1,26 @@
 """How many labels the classifier takes, and how large a basis it gives them."""
 
+import math
+
 from trueup.errors import InputError
 from trueup.residual import nuts
 from trueup.residual.nystrom import MOST_EXACT_LABELS
+from trueup.residual.prior import LARGEST_BASIS
 
+LARGEST_EXACT_FIT = 10_000
 _MOST_LABELS = 100_000
 _MOST_LOGITS = 10_000_000
-_DEFAULT_SIZE = 1000
 # Labels times basis rows: each of up to four kernels keeps that many features.
-_DEFAULT_FEATURES, _MOST_FEATURES = 50_000_000, 200_000_000
+_MOST_FEATURES = 200_000_000
+# Labels times the square of the basis rows, which sets the time of a fit.
+_DEFAULT_WORK = 100_000 * 500**2
 
 
 def most_labels(classes: int, basis_size: int | None, inference: str) -> int:
     if inference == "nuts":
         return nuts.MOST_LABELS
+    if basis_size and basis_size > LARGEST_BASIS:  # only the exact fit is that large
+        return basis_size
     return min(_MOST_LABELS, _MOST_LOGITS // classes, _MOST_FEATURES // (basis_size or 1))
 
 
@@ -34,4 +41,4 @@ def basis_size(labels: int, asked: int | None) -> int | None:
     """How many rows carry the basis expansion, or None for the exact fit."""
     if labels <= (asked or MOST_EXACT_LABELS):
         return None
-    return asked or min(_DEFAULT_SIZE, _DEFAULT_FEATURES // labels)
+    return asked or min(MOST_EXACT_LABELS, math.isqrt(_DEFAULT_WORK // labels))

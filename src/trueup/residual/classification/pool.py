@@ -1,5 +1,6 @@
 """Second opinions on f0 from the geometry of the pool. No label enters them."""
 
+import math
 from dataclasses import dataclass
 from typing import Self
 
@@ -9,7 +10,7 @@ from scipy.sparse import csr_array
 from scipy.special import softmax
 from sklearn.utils.extmath import randomized_svd
 
-from trueup.arrays import Floats, row_chunks
+from trueup.arrays import Floats, Ints, row_chunks
 from trueup.residual.classification.logits import centred, matching_offsets, unit_length
 from trueup.storage import storable
 
@@ -17,6 +18,8 @@ NEIGHBOURS = 15
 # Two directions for each class, within these limits.
 _RANKS = (128, 512)
 _CLUSTERING_STEPS = 4
+_SAME = 1 - 1e-12
+_CHUNK = 64
 # Logits per unit of cosine similarity, and per unit of fitted probability.
 _PROTOTYPE_GAIN = 10.0
 _LINEAR_GAIN = 5.0
@@ -94,15 +97,32 @@ def neighbour_weights(points: Floats, pool: Floats) -> csr_array:
     count = min(NEIGHBOURS + 1, len(pool))
     nearest = np.empty((len(points), count), dtype=np.int64)
     closeness = np.empty(nearest.shape)
-    for rows in row_chunks(len(points), 128):
-        cosines = points[rows] @ pool.T
-        cosines[cosines > 1 - 1e-12] = -1
-        nearest[rows] = np.argpartition(cosines, -count, axis=1)[:, -count:]
-        closeness[rows] = np.take_along_axis(cosines, nearest[rows], axis=1)
+    # Pool rows are dealt into stacks. The nearest of all lie in the stacks with the nearest tops.
+    stacks = max(count, math.isqrt(count * len(pool)))
+    depth = -(-len(pool) // stacks)
+    buffer = np.full((min(len(points), _CHUNK), depth * stacks), -np.inf)
+    for rows in row_chunks(len(points), _CHUNK):
+        cosines = buffer[: rows.stop - rows.start]
+        np.matmul(points[rows], pool.T, out=cosines[:, : len(pool)])
+        dealt = cosines.reshape(-1, depth, stacks).mT
+        tops = dealt.max(axis=2)
+        itself = tops > _SAME
+        dealt[itself] = np.where(dealt[itself] > _SAME, -1, dealt[itself])
+        tops[itself] = dealt[itself].max(axis=1)
+        field = (_largest(tops, count)[:, :, None] + stacks * np.arange(depth)).reshape(
+            len(tops), -1
+        )
+        each = np.arange(len(tops))[:, None]
+        nearest[rows] = field[each, _largest(cosines[each, field], count)]
+        closeness[rows] = cosines[each, nearest[rows]]
     weights = closeness - closeness.min(axis=1, keepdims=True)
     weights /= weights.sum(axis=1, keepdims=True) + 1e-6
     starts = count * np.arange(len(points) + 1)
     return csr_array((weights.ravel(), nearest.ravel(), starts), (len(points), len(pool)))
+
+
+def _largest(values: Floats, count: int) -> Ints:
+    return np.argpartition(values, -count, axis=1)[:, -count:]
 
 
 def _prototypes(points: Floats, votes: Floats) -> Floats:

@@ -13,7 +13,7 @@ from trueup.residual.nystrom import times_lower, whitening
 
 # Even 100,000 labels cannot tell a direction with less variance than this from the noise.
 _SMALLEST_PIVOT = 1e-7
-_CHUNK = 2048
+_CHUNK = 1024
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class LowRank:
     features : (rows, rank) float32
         ``kernel @ whiten``. Their inner products are the Nyström kernel.
     gram : (rank, rank)
-        ``featuresᵀ features``, summed over all labelled rows.
+        ``featuresᵀ features``, summed in double precision over chunks of all labelled rows.
     """
 
     features: Floats
@@ -38,10 +38,10 @@ class LowRank:
         needed, whiten = whitening(covariance, _SMALLEST_PIVOT)
         return cls(np.empty((rows, len(needed)), np.float32), np.zeros_like(whiten), whiten), needed
 
-    def fill(self, rows: slice, kernel: Floats) -> None:
-        """Take in the kernel of some more rows."""
-        self.features[rows] = times_lower(kernel, self.whiten, np.empty_like(kernel))
-        np.add(self.gram, _gram(self.features[rows]), out=self.gram)
+    def fill(self, rows: slice, kernel: Floats) -> Floats:
+        """Take in the kernel of some more rows, and return what they add to `gram`."""
+        features = times_lower(kernel, self.whiten, self.features[rows])
+        return features.T @ features
 
     def __getitem__(self, rows: Ints) -> Self:
         return replace(self, features=self.features[rows])
@@ -49,13 +49,16 @@ class LowRank:
     def __matmul__(self, duals: Floats) -> Floats:
         return self.features @ solve_triangular(self.whiten, duals, lower=True).astype(np.float32)
 
-    def chunks(self, rows: Ints) -> Iterator[tuple[slice, Floats]]:
-        return ((some, self.features[rows[some]]) for some in row_chunks(len(rows), _CHUNK))
+    def chunks(self, rows: Ints, size: int = 256) -> Iterator[tuple[slice, Floats]]:
+        """Positions among ``rows``, and their features. By default a chunk stays in the cache."""
+        return ((some, self.features[rows[some]]) for some in row_chunks(len(rows), size))
 
     def gram_of(self, rows: Ints) -> Floats:
         if 2 * len(rows) > len(self.features):
             return self.gram - self.gram_of(np.delete(np.arange(len(self.features)), rows))
-        return sum((_gram(part) for _, part in self.chunks(rows)), np.zeros_like(self.gram))
+        return sum(
+            (part.T @ part for _, part in self.chunks(rows, _CHUNK)), np.zeros_like(self.gram)
+        )
 
     def project(self, rows: Ints, targets: Floats) -> Floats:
         """``features[rows]ᵀ targets``."""
@@ -91,7 +94,7 @@ def gaussian_process(
     """
     if len(targets) == 0:
         return targets, targets
-    root = _inverse_root(kernel, noise)
+    root = inverse_root(kernel, noise)
     duals = root.T @ (root @ targets)
     errors = duals / np.einsum("ij,ij->j", root, root)[:, None]
     for members in _units_by_size(units, np.bincount(units)[units] > 1):
@@ -108,14 +111,14 @@ def _ridge(
     With H the hat matrix, unit u's held-out error is ``(I - H[u, u])⁻¹`` times its fitted error.
     """
     gram, projected = kernel.gram_of(rows), kernel.project(rows, targets)
-    root = _inverse_root(gram.copy(), noise)
+    root = inverse_root(gram.copy(), noise)
     slopes = root.T @ (root @ projected)
     held_out = np.empty_like(targets)
     for members in _units_by_size(units, np.isin(units, units[asked])):
         size = members.shape[1]
         if size > max(len(root) // 2, 100):  # then fitting again without the unit is cheaper
             for unit in members:
-                rest = _inverse_root(gram - kernel.gram_of(rows[unit]), noise)
+                rest = inverse_root(gram - kernel.gram_of(rows[unit]), noise)
                 left = projected - kernel.project(rows[unit], targets[unit])
                 without = rest.T @ (rest @ left)
                 for some, features in kernel.chunks(rows[unit]):
@@ -136,13 +139,7 @@ def _ridge(
     return kernel.whiten @ slopes, held_out[asked]
 
 
-def _gram(features: Floats) -> Floats:
-    # In double precision, since one sum of these is subtracted from another.
-    exact = features.astype(float)
-    return exact.T @ exact
-
-
-def _inverse_root(matrix: Floats, noise: float) -> Floats:
+def inverse_root(matrix: Floats, noise: float) -> Floats:
     """A lower triangle R with ``RᵀR = (matrix + noise I)⁻¹``. Overwrites ``matrix``."""
     matrix.flat[:: len(matrix) + 1] += noise
     factor, failed = lapack.dpotrf(matrix.T, lower=True, overwrite_a=True)
