@@ -16,7 +16,8 @@ import numpy as np
 
 from trueup.errors import InputError, ModelFileError
 
-FORMAT_VERSION = 1
+# Format 2 only adds fields, whose defaults are what a format-1 model meant.
+FORMAT_VERSION = 2
 _DOCUMENT = "trueup-model.json"
 _STORABLE: dict[str, type] = {}
 

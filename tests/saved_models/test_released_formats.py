@@ -28,6 +28,20 @@ def test_released_model_predicts_as_it_did(path):
         assert "gate stays" in trueup.sensitivity(model, lipschitz=()).headline()
 
 
+def test_a_format_1_classifier_takes_the_defaults_of_later_fields(tmp_path):
+    rows = pd.read_csv(HERE / "format1" / "selective.csv")[["x", "site", "f0"]]
+    old = trueup.load(HERE / "format1" / "selective.model")
+    old.save(tmp_path / "model")
+    model = trueup.load(tmp_path / "model")
+    assert (model.basis_size, model.inference, model.classifier_.convergence_) == (
+        None,
+        "auto",
+        None,
+    )
+    np.testing.assert_array_equal(model.predict_proba(rows), old.predict_proba(rows))
+    assert np.median(trueup.where_wrong(model).delta) > 0.2
+
+
 def test_the_current_format_has_its_models():
     assert len(list(HERE.glob(f"format{FORMAT_VERSION}/*.model"))) >= 4
 
@@ -51,9 +65,13 @@ def write_current_format():
             X, numbers
         ),
         "selective": trueup.SelectiveClassifier(f0="f0").fit(X.drop(columns="day"), classes),
+        "expanded": trueup.ResidualClassifier(
+            f0="f0", basis_size=20, inference="nuts", draws=200
+        ).fit(X[["x", "site", "f0"]], classes),
         "rewrite": trueup.RewriteClassifier().fit(X, classes),
     }
     folder = HERE / f"format{FORMAT_VERSION}"
+    folder.mkdir()
     for name, model in models.items():
         model.save(folder / f"{name}.model")
         trueup.predict(model, X[::15], out=folder / f"{name}.csv")

@@ -57,7 +57,9 @@ def test_the_mode_is_logistic_regression_on_each_half_of_the_units():
     X, _, y = table(0, 1200)
     kernel, columns, _ = expanded(X[:, :3], 15)
     units, observed = np.arange(1200) // 3, y[:, None] == np.arange(3)
-    duals, held_out = mode.fit_mode(kernel, np.arange(1200), 0.5, 0.0 * observed, observed, units)
+    duals, held_out = mode.fit_mode(
+        kernel, np.arange(1200), 0.5, 0.0 * observed, observed, units, 20
+    )
     # Doubled features make scikit-learn's penalty of 1 a quarter: half of the prior's.
     oracle, features, total = LogisticRegression(fit_intercept=False), 2 * kernel.features, 0
     for half in (units % 2 == 0, units % 2 == 1):

@@ -18,11 +18,28 @@ _GAIN = 4.0
 _GAIN_SPREAD = 2.5
 _WEIGHT_SPREAD = 0.3
 _BIAS_SPREAD = 0.5
-# The few weights need fewer labels than the processes do: at most so many rows times classes
-# settle them, in the fit that predicts and in those that only test it.
-FINAL_VALUES, TRIAL_VALUES = 2_000_000, 100_000
 _ALWAYS_WEIGHED = 10_000
 _PREDICTING_DRAWS = 200
+
+
+@dataclass(frozen=True)
+class Effort:
+    """What a fit spends on very many labels.
+
+    Attributes
+    ----------
+    values
+        The most rows times classes that settle the weights, which are few and need no more.
+    steps
+        Towards the smooth kernel's mode.
+    """
+
+    values: int
+    steps: int
+
+
+# For the fit that predicts, and for those that only test it.
+FINAL, TRIAL = Effort(2_000_000, 20), Effort(100_000, 8)
 
 
 @storable
@@ -162,8 +179,8 @@ class Training:
     amplitude: float = 1.0
     mode_kernel: LowRank | None = None
 
-    def fit(self, rows: Ints, most_values: int = FINAL_VALUES) -> Terms:
-        """The terms given the labels of ``rows`` alone, to be weighed on ``most_values`` logits."""
+    def fit(self, rows: Ints, effort: Effort = FINAL) -> Terms:
+        """The terms given the labels of ``rows`` alone."""
         design, labels, units = self.design, self.labels[rows], self.units[rows]
         logits = design.logits[rows] + self.offsets[rows] + self.expected_bias
         expected = softmax(logits, axis=1)
@@ -171,7 +188,7 @@ class Training:
         residuals = observed - expected
         # Where f0 is mostly noise, so are its residuals: one process sees only f0's average.
         about_average = observed - expected.sum(axis=0) / max(len(rows), 1)
-        weighed = _sample(len(rows), max(most_values // logits.shape[1], _ALWAYS_WEIGHED))
+        weighed = _sample(len(rows), max(effort.values // logits.shape[1], _ALWAYS_WEIGHED))
         duals, values = [], list(design.directions[:, rows[weighed]])
         for name, kernel in design.kernels.items():
             targets = about_average if name == "local" else residuals
@@ -179,8 +196,9 @@ class Training:
             duals.append(dual)
             values.append(held_out)
         if self.mode_kernel is not None:
-            penalty = NOISE["smooth"] / _GAIN
-            dual, held_out = fit_mode(self.mode_kernel, rows, penalty, logits, observed, units)
+            dual, held_out = fit_mode(
+                self.mode_kernel, rows, NOISE["smooth"], logits, observed, units, effort.steps
+            )
             duals.append(dual / _GAIN)
             values.append(held_out[weighed] / _GAIN)
         rows, residuals, units = rows[weighed], residuals[weighed], units[weighed]

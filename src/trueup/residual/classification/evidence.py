@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import logsumexp
 
 from trueup.arrays import Floats, Ints
-from trueup.residual.classification.correction import TRIAL_VALUES, Training
+from trueup.residual.classification.correction import TRIAL, Training
 from trueup.residual.classification.logits import LOWEST_FLOOR
 
 FOLDS = 5
@@ -45,7 +45,7 @@ def log_evidence(training: Training, f0: Floats, steps: Ints) -> float:
     share_of_unit = 1 / np.bincount(steps)[steps]
     totals = np.zeros(len(_BOLDNESS))
     for earlier, block in growing_blocks(steps):
-        correction = training.fit(earlier, TRIAL_VALUES).correction()
+        correction = training.fit(earlier, TRIAL).correction()
         predicted = training.predict(correction, block, as_sampled=True)
         ratios = predicted[np.arange(len(block)), labels[block]] / null[block]
         mixed = 1 - _BOLDNESS + np.outer(ratios, _BOLDNESS)

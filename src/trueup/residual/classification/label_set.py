@@ -11,7 +11,7 @@ from trueup.inputs.features import Features
 from trueup.inputs.units import Units
 from trueup.residual.classification import evidence, sampling
 from trueup.residual.classification.basis import Basis, Coordinates, Design
-from trueup.residual.classification.correction import TRIAL_VALUES, Correction, Terms, Training
+from trueup.residual.classification.correction import TRIAL, Correction, Terms, Training
 from trueup.residual.classification.processes import LowRank
 from trueup.residual.classification.sets import SetCalibration
 from trueup.residual.gate import Gate
@@ -95,7 +95,7 @@ class LabelSet:
         """Each row's probabilities from a fit without it, its group or any label not earlier."""
         held_out, units = np.empty_like(self.f0), self.units
         for train, test in evidence.honest_splits(len(self.f0), units.groups, units.times, seed):
-            correction = self.correction(self.training.fit(train, TRIAL_VALUES))
+            correction = self.correction(self.training.fit(train, TRIAL))
             held_out[test] = self.training.predict(correction, test)
         return held_out
 

@@ -10,16 +10,21 @@ from scipy.optimize import minimize
 from trueup.arrays import Bools, Floats, Ints
 from trueup.residual.classification.processes import LowRank, inverse_root
 
-_STEPS = 8
-
 
 def fit_mode(
-    kernel: LowRank, rows: Ints, penalty: float, logits: Floats, observed: Bools, units: Ints
+    kernel: LowRank,
+    rows: Ints,
+    penalty: float,
+    logits: Floats,
+    observed: Bools,
+    units: Ints,
+    steps: int,
 ) -> tuple[Floats, Floats]:
     """The coefficients of ``kernel``'s columns, and (rows, classes) held-out values.
 
     Each half of the units is fitted alone, with half of the prior, and predicts the other half.
-    The coefficients are the mean of the two, and zero if there are fewer rows than features.
+    The coefficients are the mean of the two after ``steps`` of L-BFGS, and zero if there are fewer
+    rows than features. The prior's covariance is the kernel over ``penalty``.
     """
     rank, classes = len(kernel.gram), logits.shape[1]
     total, held_out = np.zeros((rank, classes)), np.zeros_like(logits)
@@ -30,7 +35,7 @@ def fit_mode(
     root = root.astype(np.float32)
     is_odd = np.unique(units, return_inverse=True)[1] % 2 == 1
     for half in (is_odd, ~is_odd):
-        slopes = _slopes(kernel, rows[half], penalty / 2, logits[half], observed[half], root)
+        slopes = _slopes(kernel, rows[half], penalty / 2, logits[half], observed[half], root, steps)
         others = np.flatnonzero(~half)
         for some, features in kernel.chunks(rows[others]):
             held_out[others[some]] = features @ slopes
@@ -39,7 +44,13 @@ def fit_mode(
 
 
 def _slopes(
-    kernel: LowRank, rows: Ints, penalty: float, logits: Floats, observed: Bools, root: Floats
+    kernel: LowRank,
+    rows: Ints,
+    penalty: float,
+    logits: Floats,
+    observed: Bools,
+    root: Floats,
+    steps: int,
 ) -> Floats:
     """Multinomial ridge regression on top of ``logits``, solved for a point times ``root``."""
     classes = logits.shape[1]
@@ -63,5 +74,5 @@ def _slopes(
         return total, (gradient @ root.T).ravel().astype(float)
 
     start = np.zeros(classes * len(root))
-    found = minimize(loss, start, jac=True, method="L-BFGS-B", options={"maxiter": _STEPS})
+    found = minimize(loss, start, jac=True, method="L-BFGS-B", options={"maxiter": steps})
     return slopes_at(found.x).T
