@@ -1,7 +1,5 @@
 """Greedy cover of a set of points, on the sparse graph of pairs within a radius."""
 
-import heapq
-
 import numpy as np
 from scipy.sparse import csr_array
 
@@ -63,28 +61,32 @@ def existing_cover(points: Floats, anchors: Floats, radius: float) -> Floats:
     return cover
 
 
-def lazy_greedy(graph: csr_array, weights: Floats, cover: Floats, budget: int) -> Ints:
+def greedy(graph: csr_array, weights: Floats, cover: Floats, budget: int) -> Ints:
     """Up to ``budget`` points that raise ``Σ_j weights_j · max(cover_j, max_i graph_ij)`` most.
 
-    Gains only shrink as the cover grows, so a stale gain is an upper bound and only the top
-    of the heap is brought up to date. Stops early when nothing is left to gain.
+    Every gain is kept up to date: the graph is symmetric, so the points whose cover a pick raises
+    list the gains that fall. Stops early when nothing is left to gain.
     """
-    cover = cover * weights
-    starts = graph.indptr.tolist()
-    heap = [(-gain, point) for point, gain in enumerate((graph @ weights).tolist())]
-    heapq.heapify(heap)
+    reached, gains = np.zeros(len(weights), dtype=graph.dtype), graph @ weights
+
+    def raise_cover(points: Ints, heights: Floats) -> None:
+        for part in row_chunks(len(points), max(1, _CHUNK_CELLS * len(weights) // graph.nnz)):
+            links = graph[points[part]]
+            counts = np.diff(links.indptr)
+            # A neighbour loses the part of its similarity between the old cover and the new.
+            links.data = np.minimum(links.data, heights[part].repeat(counts))
+            links.data = np.maximum(links.data - reached[points[part]].repeat(counts), 0)
+            gains[:] -= weights[points[part]] @ links
+        reached[points] = heights
+
+    raise_cover(np.flatnonzero(cover), cover[cover > 0].astype(graph.dtype))
     picks: list[int] = []
-    while heap and len(picks) < budget:
-        _, point = heapq.heappop(heap)
-        edges = slice(starts[point], starts[point + 1])
-        near = graph.indices[edges]
-        rise = np.maximum(graph.data[edges] * weights.take(near) - cover.take(near), 0)
-        gain = float(rise.sum())
-        if heap and gain < -heap[0][0]:
-            heapq.heappush(heap, (-gain, point))
-        elif gain > 0:
+    while len(picks) < budget and gains[point := int(gains.argmax())] > 0:
+        edges = slice(*graph.indptr[point : point + 2])
+        rises = graph.data[edges] > reached[graph.indices[edges]]
+        # Rounding leaves a trace of gain on points that have none.
+        if rises.any():
             picks.append(point)
-            cover[near] += rise
-        else:
-            break
+            raise_cover(graph.indices[edges][rises], graph.data[edges][rises])
+        gains[point] = 0
     return np.array(picks, dtype=np.int64)

@@ -98,7 +98,9 @@ def select_labels(
         used = np.append(rows, rng.permutation(np.flatnonzero(known))[:_MAX_ROWS])
         gathered = X[used] if isinstance(X, Features) else as_frame(pool.take(used))
     features = _encoded(gathered)
-    both = placed(as_points(gathered, "X"), metric) if metric else _points(features)
+    # A plain cover gains from finer directions. One weighted by doubt measured worse with them.
+    directions = _DIMENSIONS * (2 if f0 is None else 1)
+    both = placed(as_points(gathered, "X"), metric) if metric else _points(features, directions)
     points, anchor_points = both[: len(rows)], both[len(rows) :]
     distances = cover.pair_distances(points)
     radius = radius or cover.automatic_radius(distances, share)
@@ -115,11 +117,11 @@ def select_labels(
     picks: Ints = np.empty(0, dtype=np.int64)
     if method == "ball":
         covered = cover.existing_cover(points, anchor_points, radius) > 0
-        picks = cover.lazy_greedy(graph.sign(), weights, covered.astype(float), budget)
+        picks = cover.greedy(graph.sign(), weights, covered.astype(float), budget)
         anchor_points = np.vstack([anchor_points, points[picks]])
     if len(picks) < budget:  # for balls: all is covered, and the kernel places the rest
         nearness = cover.existing_cover(points, anchor_points, radius)
-        picks = np.append(picks, cover.lazy_greedy(graph, weights, nearness, budget))
+        picks = np.append(picks, cover.greedy(graph, weights, nearness, budget))
     # Only copies of labelled rows are left over if the picks still fall short.
     return rows[pd.unique(np.append(picks, np.arange(budget)))[:budget]]
 
@@ -184,7 +186,7 @@ def _encoded(rows: Features | pd.DataFrame) -> Features:
     return FeatureEncoder.fit(rows, np.zeros(len(rows), dtype=bool)).transform(rows)
 
 
-def _points(features: Features) -> Floats:
+def _points(features: Features, directions: int) -> Floats:
     """The points among which distances are measured, unless the caller names a metric."""
     numbers = features.numeric
     # A category's rarer levels are too small to earn a label each, and get no column.
@@ -195,20 +197,20 @@ def _points(features: Features) -> Floats:
     points = np.hstack([numbers, *levels]) if levels else numbers
     if points.shape[1] <= _DIMENSIONS:
         return points
-    points = _main_directions(points)
+    points = _main_directions(points, directions)
     if numbers.shape[1] > _DIMENSIONS:
         # In an embedding, direction carries the meaning; short rows would be near everything.
         points /= np.maximum(np.linalg.norm(points, axis=1, keepdims=True), 1e-300)
     return points
 
 
-def _main_directions(points: Floats) -> Floats:
+def _main_directions(points: Floats, count: int) -> Floats:
     """The leading principal components, found on a sample of the (shuffled) points."""
     centre = points.mean(axis=0)
     sample = points[:4096] - centre
     is_wide = len(sample) < sample.shape[1]
     gram = sample @ sample.T if is_wide else sample.T @ sample
-    variances, axes = eigh(gram, subset_by_index=(max(len(gram) - _DIMENSIONS, 0), len(gram) - 1))
+    variances, axes = eigh(gram, subset_by_index=(max(len(gram) - count, 0), len(gram) - 1))
     if is_wide:
         real = variances > 1e-10 * variances[-1]
         axes = sample.T @ axes[:, real] / np.sqrt(variances[real])
