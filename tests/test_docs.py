@@ -43,19 +43,21 @@ def write_example_files():
     history = pd.DataFrame({"wind": size, "forecast": guess, "observed": truth})
     history.to_csv("history.csv", index=False)
     history.drop(columns="observed").to_csv("tomorrow.csv", index=False)
+    history.rename(columns={"observed": "y"}).to_parquet("pool.parquet")
     pd.DataFrame({"text": [f"{'ab'[k]} {i}" for i, k in enumerate(kind)]}).to_csv("pool.csv")
     np.save("pool.npy", rng.normal(size=(600, 4)) + 3 * kind[:, None])
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md", "docs/large-pools.md"])
 def test_command_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_example_files()
     assert commands(ROOT / page)
-    for words in commands(ROOT / page):
+    # tests/pools/test_cluster.py starts a scheduler, and runs the commands that need one.
+    for words in (words for words in commands(ROOT / page) if "--scheduler" not in words):
         result = CliRunner().invoke(app, words, catch_exceptions=False)
         assert result.exit_code == 0, result.output
-        if words[0] == "select":
+        if words[0] == "select" and words[1] == "pool.csv":
             sheet = pd.read_csv("to_label.csv")
             sheet.assign(trueup_label=sheet.text.str[0]).to_csv("to_label.csv", index=False)
 

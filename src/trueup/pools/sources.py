@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from itertools import accumulate
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,7 @@ from trueup.pools.pool import Pool
 
 def is_streamed(source: Any) -> bool:
     """Whether ``source`` may be larger than memory: a file, a memory map or a Dask collection."""
-    return isinstance(source, str | Path | np.memmap) or is_dask(source)
+    return isinstance(source, str | PathLike | np.memmap) or is_dask(source)
 
 
 def open_pool(source: Any, runner: Runner | None = None) -> Pool:
@@ -29,7 +30,7 @@ def open_pool(source: Any, runner: Runner | None = None) -> Pool:
     runner = runner or Runner()
     if isinstance(source, Pool):
         return source
-    if isinstance(source, str | Path) and Path(source).suffix.lower() != ".npy":
+    if isinstance(source, str | PathLike) and Path(source).suffix.lower() != ".npy":
         if tables.is_parquet(Path(source)):
             return _parquet_pool(Path(source), runner)
         source = tables.read_table(source)
@@ -124,7 +125,7 @@ def _array_pool(source: Any, runner: Runner) -> Pool:
         whole_rows = array.rechunk(dict.fromkeys(range(1, array.ndim), -1))
         parts = _parts(list(whole_rows.to_delayed().ravel()), array.chunks[0])
     else:
-        is_file = isinstance(source, str | Path)
+        is_file = isinstance(source, str | PathLike)
         array = NpyRows.open(Path(source)) if is_file else np.atleast_1d(source)
         parts = _pieces(array, math.prod(array.shape[1:]))
     return Pool(array, parts, math.prod(array.shape[1:]), None, None, runner)

@@ -1,6 +1,7 @@
 """Guarding what is already on disk."""
 
 from collections.abc import Iterable
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ _LARGEST_SHEET_BYTES = 50_000_000
 
 def protect(path: Path, *inputs: Any) -> None:
     """Refuse to write over an input, into an input folder, or over a filled-in sheet."""
-    for source in (Path(each) for each in inputs if isinstance(each, str | Path)):
+    for source in (Path(each) for each in inputs if isinstance(each, str | PathLike)):
         same = path.exists() and source.exists() and path.samefile(source)
         if same or (source.is_dir() and path.resolve().is_relative_to(source.resolve())):
             raise InputError(

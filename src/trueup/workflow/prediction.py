@@ -1,5 +1,6 @@
 """Applying a fitted or saved model to a table."""
 
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -64,7 +65,7 @@ def predict(
     DataFrame or None
         A Dask DataFrame, not yet computed, for a Dask collection. None with ``out``.
     """
-    saved = _model_file(model) if isinstance(model, str | Path) else None
+    saved = _model_file(model) if isinstance(model, str | os.PathLike) else None
     if out is not None:
         check_format(Path(out))
         protect(Path(out), saved, table, embeddings)
