@@ -60,6 +60,7 @@ def _measure_here(name: str, size: int, inputs: Inputs, patience: float) -> dict
         return _figures(case, size, inputs, patience)
     from distributed import LocalCluster
 
+    os.environ["MALLOC_TOP_PAD_"] = str(2**28)  # as docs/large-pools.md advises
     with LocalCluster(
         n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
     ) as cluster:

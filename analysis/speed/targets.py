@@ -112,6 +112,13 @@ TARGETS = [
         (faster(2), error_no_higher, under(2)),
         ("Nystroem + RidgeCV",),
     ),
+    Target(
+        "classifier fit, 100,000 labels, 500 basis functions",
+        "ResidualClassifier.fit, basis",
+        100_000,
+        (faster(2), error_no_higher, under(2)),
+        ("Nystroem + LogisticRegressionCV",),
+    ),
     *(
         Target(
             f"`{method}`, {rows:,} rows, {labels:,} labels",
