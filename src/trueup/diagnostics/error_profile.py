@@ -10,7 +10,7 @@ from scipy.special import softmax
 from scipy.stats import rankdata
 
 from trueup.arrays import Floats, Ints
-from trueup.diagnostics.subject import Subject
+from trueup.diagnostics.subject import Subject, stands_for_pool
 from trueup.inputs.features import CATEGORY, DATE, NUMBER, FeatureEncoder
 from trueup.inputs.rows import check_share
 from trueup.residual.classifier import ResidualClassifier
@@ -180,8 +180,8 @@ def _profile_classes(
 
 
 def _representatives(is_random: Any, rng: np.random.Generator) -> Ints:
-    """Labels that stand for the pool, in random order; chosen ones only for want of others."""
-    return rng.permutation(np.flatnonzero(is_random | (is_random.sum() < 30)))[:_MOST_ROWS]
+    """Labels that stand for the pool, in random order."""
+    return rng.permutation(np.flatnonzero(stands_for_pool(is_random)))[:_MOST_ROWS]
 
 
 def _bootstrap(units: Ints, draws: int, rng: np.random.Generator) -> Floats:

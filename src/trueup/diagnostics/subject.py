@@ -5,11 +5,14 @@ from typing import Any, Protocol, runtime_checkable
 
 from sklearn.utils.validation import check_is_fitted
 
+from trueup.arrays import Bools
 from trueup.errors import InputError
 from trueup.inputs.problem import Problem
 from trueup.residual.classifier import ResidualClassifier
 from trueup.residual.regressor import ResidualRegressor
 from trueup.selective.classifier import SelectiveClassifier
+
+_FEWEST_RANDOM = 30
 
 
 @runtime_checkable
@@ -41,3 +44,8 @@ class Subject:
             return cls(model.classifier_, model, problem)
         check_is_fitted(model)
         return cls(model, None, problem)
+
+
+def stands_for_pool(is_random: Bools) -> Bools:
+    """The labels to judge by: the random ones, and chosen ones only for want of others."""
+    return is_random | (is_random.sum() < _FEWEST_RANDOM)

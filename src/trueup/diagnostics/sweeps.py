@@ -11,7 +11,7 @@ from scipy.special import softmax
 
 from trueup.arrays import Floats
 from trueup.diagnostics.reweighting import PriorFamily
-from trueup.diagnostics.subject import Subject
+from trueup.diagnostics.subject import Subject, stands_for_pool
 from trueup.inputs.black_box import call_black_box
 from trueup.residual.classification.correction import Terms
 from trueup.residual.classification.label_set import LabelSet
@@ -39,7 +39,7 @@ def regression_records(
     """The gate and the held-out predictions under each prior."""
     training, fitted = model.training_, model.gate_
     priors = [model.prior or Prior(), *priors]
-    scored = ~training.wild & (training.is_random if training.is_random.sum() >= 30 else True)
+    scored = ~training.wild & stands_for_pool(training.is_random)
     rows = np.flatnonzero(scored)[:: 1 + scored.sum() // _MOST_SCORED]
     evidence, held_out = (_refitted if refit else _reweighted)(model, priors, rows)
     # Measuring from the first prior's result cancels the noise of resampling.

@@ -18,7 +18,7 @@ from tests.residual.classification.pools import draw
 from trueup.inputs.features import Features
 from trueup.residual.classification import evidence, sampling
 from trueup.residual.classification.basis import Basis
-from trueup.residual.classification.correction import Training, independent_worth
+from trueup.residual.classification.correction import ClassTraining, independent_worth
 from trueup.residual.classification.logits import matching_offsets, unit_length
 from trueup.residual.classification.pool import NEIGHBOURS, neighbour_weights
 from trueup.residual.classification.processes import gaussian_process
@@ -77,7 +77,7 @@ def test_the_evidence_has_expectation_one_or_less_over_all_possible_labels(steps
         mode_kernel = design.kernels["smooth"]
     expectation = 0.0
     for labels in map(np.array, itertools.product([0, 1], repeat=6)):
-        training = Training(design, labels, steps, 0 * f0, mode_kernel=mode_kernel)
+        training = ClassTraining(design, labels, steps, 0 * f0, mode_kernel=mode_kernel)
         log_factor = evidence.log_evidence(training, f0, steps)
         expectation += f0[np.arange(6), labels].prod() * np.exp(log_factor)
     assert expectation == pytest.approx(1) if steps.max() == 5 else expectation < 1

@@ -154,7 +154,7 @@ class Terms:
 
 
 @dataclass(frozen=True)
-class Training:
+class ClassTraining:
     """The distinct labelled rows, ready for fitting any subset of them.
 
     Attributes

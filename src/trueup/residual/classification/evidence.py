@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import logsumexp
 
 from trueup.arrays import Floats, Ints
-from trueup.residual.classification.correction import TRIAL, Training
+from trueup.residual.classification.correction import TRIAL, ClassTraining
 from trueup.residual.classification.logits import LOWEST_FLOOR
 
 FOLDS = 5
@@ -31,7 +31,7 @@ def growing_blocks(steps: Ints) -> Iterator[Split]:
         start = stop
 
 
-def log_evidence(training: Training, f0: Floats, steps: Ints) -> float:
+def log_evidence(training: ClassTraining, f0: Floats, steps: Ints) -> float:
     """The log Bayes factor against f0 by the chain rule, taking units in the order of ``steps``.
 
     Each block is predicted from the blocks before it. A unit contributes the geometric mean of

@@ -11,7 +11,7 @@ from trueup.inputs.features import Features
 from trueup.inputs.units import Units
 from trueup.residual.classification import evidence, sampling
 from trueup.residual.classification.basis import Basis, Coordinates, Design
-from trueup.residual.classification.correction import TRIAL, Correction, Terms, Training
+from trueup.residual.classification.correction import TRIAL, ClassTraining, Correction, Terms
 from trueup.residual.classification.processes import LowRank
 from trueup.residual.classification.sets import SetCalibration
 from trueup.residual.gate import Gate
@@ -33,7 +33,7 @@ class LabelSet:
         A sample of the pool, if `shares` is only f0's guess at them.
     """
 
-    training: Training
+    training: ClassTraining
     f0: Floats
     units: Units
     is_sampled: Bools
@@ -145,7 +145,7 @@ class LabelledRows:
             if isinstance(smooth, LowRank) and len(self.f0) >= 2 * len(self.basis_rows):
                 mode_kernel = smooth
         units = self.units
-        training = Training(
+        training = ClassTraining(
             design,
             self.labels,
             units.partitions()[0],
