@@ -25,7 +25,7 @@ REGRESSORS = {
 SIMULATIONS = 100
 # The labels, and the simulations.
 CLASSIFIERS = {
-    "classifier, NUTS": (LABELS, SIMULATIONS),
+    "classifier, NUTS": (LABELS, 500),
     "classifier, Laplace": (LABELS, 1000),
     "classifier, Laplace, 2,000 labels": (2000, 1000),
 }
@@ -170,7 +170,7 @@ kernel and a bias. Laplace's method is an approximation: its rows show how close
 
 The least of the {len(tests)} p-values of the exact methods is {tests.min():.3f}, or
 {min(len(tests) * tests.min(), 1):.2f} after Bonferroni's correction. With {SIMULATIONS} simulations
-coverage has a standard error of 0.03, so the NUTS rows can show only gross faults.
+coverage has a standard error of 0.03, so such rows can show only gross faults.
 
 {harness.markdown_table(results)}
 """
