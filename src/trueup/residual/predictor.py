@@ -16,7 +16,7 @@ from trueup.threads import workers
 
 # pandas is quick only on large pieces of a table; threads share each piece in smaller parts.
 _PIECE_CELLS = 1_000_000
-_BLOCKS_PER_PART = 8
+_BLOCKS_PER_PART = 4
 _FEWEST_TO_CALIBRATE = 30
 
 type _Part = tuple[Ints, Features, Floats]

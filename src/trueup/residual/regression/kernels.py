@@ -132,7 +132,7 @@ class Terms:
 
 def block_rows(centres: int) -> int:
     """How many rows to take at once: their covariances fit the cache, yet fill a matrix product."""
-    return min(max(192, 96_000 // centres), 1024)
+    return min(max(192, 192_000 // centres), 1024)
 
 
 def distances(
