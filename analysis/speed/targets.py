@@ -54,6 +54,14 @@ def faster(times: float) -> Check:
     return check
 
 
+def at_most(times: float) -> Check:
+    def check(target: Target, results: pd.DataFrame) -> Finding:
+        ratio = target.ours(results).seconds / target.theirs(results).seconds.min()
+        return f"≤ {times:g}× as long", f"{number(ratio)}×", ratio <= times
+
+    return check
+
+
 def more_draws(times: float) -> Check:
     def check(target: Target, results: pd.DataFrame) -> Finding:
         ours, theirs = target.ours(results), target.theirs(results)
@@ -105,6 +113,7 @@ TARGETS = [
         (more_draws(100),),
         ("NumPyro NUTS, marginal GP",),
     ),
+    Target("100 other priors, 200 labels", "sensitivity, 100 priors", 200, (at_most(3),), (FIT,)),
     Target(
         "fit, 100,000 labels, 1,000 basis functions",
         f"{FIT}, basis",
@@ -166,7 +175,7 @@ TARGETS = [
         "`trueup run` with its report, 200 labels, 7,648 rows",
         "trueup run, a table",
         FORECASTS,
-        (faster(0.5),),
+        (at_most(2),),
         ("a script with the same imports and the per-feature GP",),
     ),
     *(

@@ -1,5 +1,6 @@
 """The command line: a thin shell over the public functions, which it imports on use."""
 
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,6 +8,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from platformdirs import user_cache_dir
 
 import trueup
 from trueup.errors import TrueupError
@@ -153,3 +155,10 @@ def demo(
     """Run the whole job on two public data sets."""
     with _plain_errors():
         trueup.demo(out, verbose=True)
+
+
+def main() -> None:
+    """The ``trueup`` program. It has its process to itself, so it may configure JAX."""
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", user_cache_dir("trueup"))
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    app()

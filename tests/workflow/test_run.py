@@ -2,6 +2,7 @@
 
 import errno
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -214,3 +215,17 @@ def test_a_full_disk_or_an_interrupt_leaves_earlier_results_whole(
 def test_help_imports_no_heavy_library():
     script = "import sys, trueup.cli; assert not {'numpy', 'pandas', 'jax'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_second_command_finds_its_kernels_compiled(animals, tmp_path):
+    table, embeddings, truth = animals
+    table = table.assign(y=pd.Series(truth)[:300])
+    trueup.run(table, "y", "p_*", embeddings=embeddings).model.save(tmp_path / "model")
+    command = [sys.executable, "-c", "from trueup.cli import main; main()", "sensitivity", "model"]
+    environment = os.environ | {"XDG_CACHE_HOME": str(tmp_path), "JAX_LOG_COMPILES": "1"}
+    first, second = (
+        subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, check=True)
+        for _ in range(2)
+    )
+    assert first.stdout == second.stdout and b"cache hit" not in first.stderr
+    assert second.stderr.count(b"cache hit") == len([*(tmp_path / "trueup").iterdir()]) > 0

@@ -29,7 +29,7 @@ fit_gaussian_process(matrix, residuals.to_numpy() / residuals.std(), per_feature
 
 def command(*words: object) -> Script:
     """What the ``trueup`` program runs."""
-    return Script("from trueup.cli import app; app()", tuple(map(str, words)))
+    return Script("from trueup.cli import main; main()", tuple(map(str, words)))
 
 
 def table_file(inputs: Inputs, rows: int) -> Path:
