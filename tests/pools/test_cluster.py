@@ -124,6 +124,7 @@ def test_a_cluster_that_cannot_work_is_named_and_nothing_is_written(started, mon
     for scheduler, message in [
         (address, "has no workers"),
         (free_address(), "No Dask scheduler answers"),
+        ("http://127.0.0.1:1", "unknown address scheme"),
         (2, "an address or"),
     ]:
         with pytest.raises(trueup.ClusterError, match=message):

@@ -112,9 +112,12 @@ def test_certificates_and_bounds(chunks_of):
         assert_same_certificate(trueup.certify(pool, anchors, labels, **options), expected)
         found = trueup.lipschitz_bounds(pool, anchors, labels, **options)
         np.testing.assert_allclose(found, bounds, atol=1e-4)
-    assert_same_certificate(trueup.certify(wide.iloc[:, ::-1], wide[:40], labels), expected)
+    known = dd.from_pandas(wide[:40], 2), dd.from_pandas(pd.Series(labels), 2)
+    assert_same_certificate(trueup.certify(wide.iloc[:, ::-1], *known), expected)
     with pytest.raises(InputError, match="Row 700 of pool"):
         trueup.certify(as_folder(wide.drop(700).reindex(wide.index), "gap"), anchors, labels)
+    with pytest.raises(InputError, match="6 features, but the anchors have 4"):
+        trueup.certify(pd.DataFrame(VECTORS), pd.DataFrame(anchors[:, :4]), labels)
     with pytest.raises(InputError, match="numbers only"):
         trueup.certify("wide", anchors, labels)
 
@@ -194,6 +197,12 @@ def test_dask_labels_in_another_order_are_refused():
     table, y = dd.from_pandas(TABLE, 2), dd.from_pandas(TABLE.y[::-1], 2, sort=False)
     with pytest.raises(InputError, match="different indexes"):
         trueup.evaluate(table.drop(columns="y"), y, "forecast", metric="mse")
+
+
+@pytest.mark.parametrize(("y", "message"), [(None, "y is None"), ("y", "no named columns")])
+def test_labels_that_cannot_be_found_are_named(y, message):
+    with pytest.raises(InputError, match=message):
+        trueup.evaluate(da.ones((9, 2)), y, metric="mean")
 
 
 def test_chosen_labels_weigh_their_share_of_the_whole_table():

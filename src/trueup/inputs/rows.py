@@ -132,6 +132,8 @@ def find_column(name: Hashable, columns: Sequence[Any] | pd.Index) -> Any:
     nearest = matches or [known[key] for key in difflib.get_close_matches(name_key(name), known)]
     if nearest:
         hint = f"Did you mean {' or '.join(repr(column) for column in nearest)}?"
+    elif not len(columns):
+        hint = "X has no named columns, so pass the values themselves."
     else:
         shown = ", ".join(repr(column) for column in list(columns)[:12])
         hint = f"The columns are {shown}{', ...' if len(columns) > 12 else '.'}"

@@ -51,8 +51,10 @@ def connected(scheduler: Any, verbose: bool) -> Iterator[Runner]:
     if find_spec("distributed") is None:
         raise ClusterError('A scheduler needs Dask. Install trueup with its extra: ".[dask]".')
     from distributed import Client
+    from distributed.comm import resolve_address
 
     try:
+        resolve_address(scheduler)  # a client that starts on a malformed address hangs at exit
         client = Client(scheduler, timeout=_WAIT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
         raise ClusterError(

@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from trueup.arrays import Bools, Ints
+from trueup.errors import InputError
 from trueup.inputs import cells
 from trueup.inputs.black_box import BlackBoxOutput, is_code, numeric_output
 from trueup.inputs.class_names import MAX_CLASSES
@@ -30,6 +31,8 @@ def streamed_table(
     X: Any, arguments: dict[str, Any], class_settings: dict[str, Any] | None, runner: Runner
 ) -> Table:
     """`checked_table`, thinned, for files, memory maps and Dask collections."""
+    if arguments["y"] is None:
+        raise InputError("y is None. Name the label column, or pass the labels.")
     pool = open_pool(arguments["y"] if X is None else X, runner)
     values = {
         name: _values(pool, given, name)

@@ -149,7 +149,9 @@ def _by_chunk[T](
 
 
 def _is_named_among(anchors: Any, columns: pd.Index) -> bool:
-    return isinstance(anchors, pd.DataFrame) and bool(anchors.columns.isin(columns).all())
+    """Columns that are only numbered have no names to match."""
+    names = getattr(anchors, "columns", [None])
+    return all(isinstance(name, str) and name in columns for name in names)
 
 
 def _on_points[T](function: Callable[[Any], T], metric: Metric, chunk: Any, start: int) -> T:

@@ -10,6 +10,7 @@ from scipy.spatial.distance import cdist
 
 from trueup.arrays import Floats, Ints, row_chunks
 from trueup.errors import InputError
+from trueup.inputs.rows import loaded
 from trueup.selective.geometry import Metric, as_points, check_points, placed, squared_distances
 
 _MAX_NUMBERED_CLASSES = 1000
@@ -70,7 +71,7 @@ def version_space(
     anchors: Any, labels: Any, margins: Any, lipschitz: Any, head: Any, metric: Metric, classes: Any
 ) -> VersionSpace:
     """Check the arguments of `trueup.certify`, and fill in margins and constants."""
-    points = as_points(anchors, "anchors")
+    points, labels = as_points(loaded(anchors), "anchors"), loaded(labels)
     if len(points) == 0:
         raise InputError("There are no anchors. Pass at least one labelled row.")
     check_points(points, "anchors", metric)
