@@ -197,4 +197,5 @@ def test_memory_beyond_the_output_does_not_grow_with_the_pool(forced, monkeypatc
 
     monkeypatch.setattr(bounds, "_SECTION_ROWS", 1024)
     scratch(ROWS)
-    assert scratch(50_000) < scratch(5_000) + 200_000
+    # Two bytes a row. When garbage is collected moves the peak by a few hundred kilobytes.
+    assert scratch(400_000) < scratch(5_000) + 800_000
