@@ -73,7 +73,7 @@ def test_every_job_gives_the_local_result(started, chunks_of):
         assert Path("there", name).read_bytes() == Path("here", name).read_bytes()
 
     with client:
-        pool = open_pool("parts", cluster.Runner(client))
+        pool = open_pool(np.ones((40 * 400, 1)), cluster.Runner(client))
         assert len(set(pool.map(lambda chunk, start: os.getpid(), "")) - {os.getpid()}) == 2
 
         _, vectors, truth = animals(1200)
