@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
-from trueup.arrays import Floats, Ints
+from trueup.arrays import Bools, Floats, Ints
 from trueup.errors import InputError
 from trueup.inputs.rows import name_key
 
@@ -47,6 +47,10 @@ def as_text(column: pd.Series, blanks: Iterable[str] = BLANKS) -> pd.Series:
     codes, keys = distinct_text(column, blanks)
     text = pd.array(keys, dtype="str").take(codes, allow_fill=True)
     return pd.Series(text, column.index, name=column.name, copy=False)
+
+
+def is_filled(column: pd.Series) -> Bools:
+    return as_text(column).notna().to_numpy()
 
 
 def distinct_text(column: pd.Series, blanks: Iterable[str] = BLANKS) -> tuple[Ints, list[Any]]:

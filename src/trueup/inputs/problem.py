@@ -56,7 +56,7 @@ class Problem:
 
     @property
     def labelled(self) -> Bools:
-        return cells.as_text(self.y).notna().to_numpy()
+        return cells.is_filled(self.y)
 
     @property
     def chosen(self) -> Bools:
@@ -113,7 +113,7 @@ def read_problem(
         raise InputError(f"{y.name!r} is both the target and f0. Name two different columns.")
     for name in {*f0_columns, groups, time} & {*dropped}:
         raise InputError(f"{name!r} is dropped, but it is also f0, the groups or the time.")
-    labelled = cells.as_text(y).notna().to_numpy()
+    labelled = cells.is_filled(y)
     if not labelled.any():
         raise InputError(f"No row has a label: the target {y.name!r} is empty. Fill in some rows.")
     task = _task(task, y[labelled], table[f0_columns])

@@ -22,7 +22,7 @@ type _Cell = tuple[float, pd.Series]
 
 def telling_row(pool: Pool, columns: list[Any]) -> pd.DataFrame:
     """One row with the most telling cell of each of ``columns``, and the first cell of the rest."""
-    row = pool.take(np.zeros(1, dtype=int))
+    row = pool.first_row.copy()
     best = {name: _most_telling(row[name]) for name in columns}
     unsettled = [name for name in columns if best[name][0] < math.inf]
     if unsettled:

@@ -36,7 +36,7 @@ class Part:
 
 @dataclass(frozen=True)
 class Work:
-    """A function of each chunk. It is the same here and on a worker, which is sent it once."""
+    """A function of each chunk. It is the same here and on a worker."""
 
     function: Callable[..., Any]
     size: int

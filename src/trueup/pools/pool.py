@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -55,6 +55,10 @@ class Pool:
     @property
     def is_one_chunk(self) -> bool:
         return len(self.parts) == 1 and len(self) <= chunk_rows(self.width)
+
+    @cached_property
+    def first_row(self) -> Any:
+        return self.take(np.zeros(1, dtype=int))
 
     def map(
         self,

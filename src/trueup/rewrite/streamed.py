@@ -45,7 +45,7 @@ def streamed_table(
     listed = ["by", *(_BLACK_BOXES if class_settings else ())]
     examples = [_examples(values[name]) for name in listed if name in values]
 
-    def gathered(is_label: Callable[[pd.Series], Any]) -> Table:
+    def gathered(is_label: Callable[[pd.Series], Bools]) -> Table:
         labelled = values["y"].where(partial(_is_labelled, is_label), "Finding the labels")
         width = pool.width + sum(other.width for other in separate.values())
         kept = rows_kept(np.union1d(labelled, skipped).astype(int), len(pool), width)
@@ -55,12 +55,10 @@ def streamed_table(
         if not any(hasattr(each, "index") for each in (frame, *taken.values())):
             taken["y"] = row_values(taken["y"], pd.DataFrame(index=rows), "y")  # numbers the rows
         table = checked_table(frame, arguments | taken, class_settings)
-        if len(kept) == len(pool):
-            return table
         return table.sample(np.searchsorted(rows, kept), len(pool))
 
-    table = gathered(_is_text if class_settings else _is_number)
-    if table.encoder and not _is_text(pd.Series(table.encoder.classes)).all():
+    table = gathered(cells.is_filled if class_settings else _is_number)
+    if table.encoder and not cells.is_filled(pd.Series(table.encoder.classes)).all():
         table = gathered(partial(_is_class, table.encoder))  # a class is named like a gap: "n/a"
     return replace(table, without_f0=_count_without_f0(table, arguments, values))
 
@@ -77,7 +75,7 @@ def _values(pool: Pool, given: Any, name: str) -> Pool:
 def _count_without_f0(table: Table, arguments: dict[str, Any], values: dict[str, Pool]) -> int:
     """Exact, except for a callable, which is asked about the sample alone."""
     if any(is_code(arguments[name]) for name in _BLACK_BOXES):
-        return round(table.design.weights[~table.has_f0].sum())
+        return table.estimate_without_f0()
     lacking = [
         values[name].where(partial(_lacks_f0, encoder), f"Checking {name}")
         for name, encoder in zip(_BLACK_BOXES, table.encoders or (None, None), strict=False)
@@ -111,16 +109,12 @@ def _column(chunk: Any) -> pd.Series:
     return row_values(chunk, _frame(chunk), "y")
 
 
-def _is_labelled(is_label: Callable[[pd.Series], Any], chunk: Any) -> Bools:
-    return np.asarray(is_label(_column(chunk)))
+def _is_labelled(is_label: Callable[[pd.Series], Bools], chunk: Any) -> Bools:
+    return is_label(_column(chunk))
 
 
 def _is_number(column: pd.Series) -> Bools:
     return ~np.isnan(cells.as_numbers(column))
-
-
-def _is_text(column: pd.Series) -> pd.Series:
-    return cells.as_text(column).notna()
 
 
 def _is_class(encoder: ClassEncoder, column: pd.Series) -> Bools:

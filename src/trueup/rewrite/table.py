@@ -62,6 +62,8 @@ class Table:
 
     def sample(self, kept: Ints, rows: int) -> "Table":
         """The drawn rows and some others, ``kept`` to stand for a table of ``rows``."""
+        if len(kept) == rows:
+            return self
         design = self.design[kept].standing_for(rows)
         return replace(
             self,
@@ -80,15 +82,17 @@ class Table:
             raise InputError(f"total_rows is {rows:,}, but X alone has {here:,} rows.")
         if rows == here:
             return self
-        design = self.design.standing_for(rows)
-        return replace(self, design=design, without_f0=round(design.weights[~self.has_f0].sum()))
+        table = replace(self, design=self.design.standing_for(rows))
+        return replace(table, without_f0=table.estimate_without_f0())
+
+    def estimate_without_f0(self) -> int:
+        return round(self.design.weights[~self.has_f0].sum())
 
     def thinned(self) -> "Table":
         """This table, with a very large pool cut down at random."""
         design, width = self.design, self.covariates.shape[1] + self.black_boxes[0][0].size
         rows = len(self.labels)
-        kept = rows_kept(np.flatnonzero(design.drawn), rows, width)
-        return self if len(kept) == rows else self.sample(kept, rows)
+        return self.sample(rows_kept(np.flatnonzero(design.drawn), rows, width), rows)
 
 
 def rows_kept(drawn: Ints, rows: int, width: int) -> Ints:

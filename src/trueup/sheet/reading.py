@@ -78,7 +78,7 @@ def sheet_labels(sheets: Sequence[pd.DataFrame], table: Identities, target: Any)
     had_label = np.zeros(len(pool), dtype=bool)
     if target in pool.columns:
         own = pool[target].whole()
-        had_label = _is_filled(own)
+        had_label = cells.is_filled(own)
         labels = labels.set_axis(own.index)
         labels.iloc[had_label] = own[had_label].to_numpy(object)
     chosen, audit, skipped = np.zeros((3, len(pool)), dtype=bool)
@@ -138,7 +138,7 @@ def _entries(sheet: pd.DataFrame, table: Identities, target: Any) -> tuple[pd.Da
             f"A labelling sheet needs its columns {LABEL}, {ID} and {TICKET}. Use the sheet "
             "that `trueup select` wrote, and keep those columns."
         ) from error
-    used = _is_filled(ids) | _is_filled(tickets) | _is_filled(labels)
+    used = cells.is_filled(ids) | cells.is_filled(tickets) | cells.is_filled(labels)
     if not used.any():
         raise InputError("The labelling sheet has no rows.")
     ids, tickets, labels = cells.as_text(ids[used]), cells.as_text(tickets[used]), labels[used]
@@ -155,7 +155,7 @@ def _entries(sheet: pd.DataFrame, table: Identities, target: Any) -> tuple[pd.Da
     rows = by_rank[entries["rank"] - 1]
     labels = labels.astype(object).to_numpy()
     entries = entries.assign(row=rows, id=ids.to_numpy(), label=labels)
-    return entries.assign(filled=_is_filled(entries.label)), by_rank
+    return entries.assign(filled=cells.is_filled(entries.label)), by_rank
 
 
 def _match_table(keys: set[str], sheet: pd.DataFrame, table: Identities, target: Any) -> Ints:
@@ -185,7 +185,3 @@ def _refuse_disagreement(filled: pd.DataFrame, own: pd.Series) -> None:
                 f"{filled.id[filled.row == row].iloc[0]} has different labels in the sheets or "
                 f"the table: {', '.join(map(repr, given[row].astype(str).unique()))}. Keep one."
             )
-
-
-def _is_filled(column: pd.Series) -> Bools:
-    return cells.as_text(column).notna().to_numpy()

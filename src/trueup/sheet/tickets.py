@@ -63,7 +63,7 @@ class Identities:
 
     @cached_property
     def _telling(self) -> pd.DataFrame:
-        first = self.pool.take(np.zeros(1, dtype=int))
+        first = self.pool.first_row
         in_doubt = [name for name, cell in first.items() if cell.dtype.kind in "OmM"]
         return telling_row(self.pool, [n for n in in_doubt if first[n].dtype != "str"])
 

@@ -47,4 +47,4 @@ def _is_filled_sheet(path: Path) -> bool:
     except InputError:
         # A sheet that was saved untidily is still somebody's work.
         return TICKET.encode() in path.read_bytes()
-    return {LABEL, TICKET} <= {*table.columns} and cells.as_text(table[LABEL]).notna().any()
+    return {LABEL, TICKET} <= {*table.columns} and bool(cells.is_filled(table[LABEL]).any())

@@ -133,8 +133,7 @@ class Prediction:
         """A Dask DataFrame. One row is predicted now, to learn the columns' types."""
         import dask.dataframe
 
-        first = np.zeros(1, dtype=int)
-        row, *others = (each and each.take(first) for each in (self.pool, *self.beside))
+        row, *others = (each and each.first_row for each in (self.pool, *self.beside))
         tasks = self.pool.delayed(self.predictor, self.beside)
         divisions = getattr(self.pool.source, "divisions", ())
         # Dask would turn every column of objects, such as embeddings, into text.

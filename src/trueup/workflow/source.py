@@ -46,7 +46,7 @@ class Source:
             rows, table = np.arange(len(y)), self.pool.whole()
             embeddings = None if self.vectors is None else np.asarray(self.vectors.source)
         else:
-            needed = np.any([cells.as_text(y).notna(), *marks.values()], axis=0)
+            needed = np.any([cells.is_filled(y), *marks.values()], axis=0)
             rows = thinned(np.flatnonzero(needed), len(y), sample, seed)
             table = self.pool.take(rows)
             embeddings = None if self.vectors is None else self.vectors.take(rows)
