@@ -57,10 +57,8 @@ def distinct_text(column: pd.Series, blanks: Iterable[str] = BLANKS) -> tuple[In
     """`as_text` for each distinct cell (None if blank), and each row's entry (-1 if missing)."""
     codes, values = pd.factorize(column.array)
     empty = set(blanks)
-    keys = map(name_key, values.tolist())
-    # The pattern is slow, and a column of IDs or times has as many keys as rows.
-    trimmed = (_IDLE_ENDING.sub(r"\1", key) if key.endswith((".", ".0")) else key for key in keys)
-    return codes, [None if key in empty else key for key in trimmed]
+    keys = (_IDLE_ENDING.sub(r"\1", name_key(value)) for value in values.tolist())
+    return codes, [None if key in empty else key for key in keys]
 
 
 def _number_text(column: pd.Series) -> pd.Series:
