@@ -1,8 +1,10 @@
 """Models saved in each released format still open and predict as they did.
 
-Run this file to write the current format's folder. Never rewrite that of a released format.
+`pin_models.py` writes the current format's folder. Never rewrite a file of a released format.
 """
 
+import json
+from operator import attrgetter
 from pathlib import Path
 
 import numpy as np
@@ -28,6 +30,17 @@ def test_released_model_predicts_as_it_did(path):
         assert "gate stays" in trueup.sensitivity(model, lipschitz=()).headline()
 
 
+@pytest.mark.parametrize(
+    "path", sorted(HERE.glob("format*/*.json")), ids=lambda p: f"{p.parent.name}-{p.stem}"
+)
+def test_released_model_keeps_its_settings_and_guarantee_when_saved_again(path, tmp_path):
+    trueup.load(path.with_suffix(".model")).save(tmp_path / "model")
+    model = trueup.load(tmp_path / "model")
+    for name, value in json.loads(path.read_text()).items():
+        found = attrgetter(name)(model)
+        assert (found.tolist() if isinstance(found, np.ndarray) else found) == value, name
+
+
 def test_a_format_1_classifier_takes_the_defaults_of_later_fields(tmp_path):
     rows = pd.read_csv(HERE / "format1" / "selective.csv")[["x", "site", "f0"]]
     old = trueup.load(HERE / "format1" / "selective.model")
@@ -44,38 +57,3 @@ def test_a_format_1_classifier_takes_the_defaults_of_later_fields(tmp_path):
 
 def test_the_current_format_has_its_models():
     assert len(list(HERE.glob(f"format{FORMAT_VERSION}/*.model"))) >= 4
-
-
-def write_current_format():
-    rng = np.random.default_rng(0)
-    kind = rng.integers(2, size=120)
-    X = pd.DataFrame(
-        {
-            "x": (rng.normal(size=120) + 4 * kind).round(2),
-            "site": rng.choice(["a", "b"], 120),
-            "day": pd.date_range("2020", periods=120, freq="5D").astype(str),
-            "f0": rng.uniform(0.3, 0.7, 120).round(2),
-        }
-    )
-    numbers = (X.f0 + np.exp(X.x / 4 + rng.normal(0, 0.1, 120)))[:30].reindex(X.index)
-    classes = pd.Series(kind).where(X.index < 90)
-    models = {
-        "regressor": trueup.ResidualRegressor(f0="f0").fit(X, numbers),
-        "sampled": trueup.ResidualRegressor(f0="f0", noise="student", link="log", draws=100).fit(
-            X, numbers
-        ),
-        "selective": trueup.SelectiveClassifier(f0="f0").fit(X.drop(columns="day"), classes),
-        "expanded": trueup.ResidualClassifier(
-            f0="f0", basis_size=20, inference="nuts", draws=200
-        ).fit(X[["x", "site", "f0"]], classes),
-        "rewrite": trueup.RewriteClassifier().fit(X, classes),
-    }
-    folder = HERE / f"format{FORMAT_VERSION}"
-    folder.mkdir()
-    for name, model in models.items():
-        model.save(folder / f"{name}.model")
-        trueup.predict(model, X[::15], out=folder / f"{name}.csv")
-
-
-if __name__ == "__main__":
-    write_current_format()

@@ -11,6 +11,7 @@ from trueup.arrays import Bools, Ints
 from trueup.errors import InputError
 from trueup.inputs import cells
 from trueup.inputs.rows import find_column
+from trueup.inputs.tables import read_table
 from trueup.pools.sources import open_table
 from trueup.results import Result
 from trueup.sheet.tickets import (
@@ -82,7 +83,7 @@ def sheet_labels(sheets: Sequence[pd.DataFrame], table: Identities, target: Any)
         labels = labels.set_axis(own.index)
         labels.iloc[had_label] = own[had_label].to_numpy(object)
     chosen, audit, skipped = np.zeros((3, len(pool)), dtype=bool)
-    parsed = [_entries(sheet, table, target) for sheet in sheets]
+    parsed = [_entries(read_table(sheet), table, target) for sheet in sheets]
     if not any(entries.filled.any() for entries, _ in parsed):
         return SheetLabels(labels.infer_objects(), chosen, audit, skipped, 0)
 

@@ -10,7 +10,6 @@ from trueup.arrays import Bools
 from trueup.errors import InputError
 from trueup.inputs.problem import target_column
 from trueup.inputs.rows import find_column
-from trueup.inputs.tables import read_table
 from trueup.pools.pool import Pool
 from trueup.sheet import LABEL, read_sheets
 
@@ -36,7 +35,7 @@ class Labels:
                 )
             return cls(pool[find_column(target, pool.columns)].whole(), {})
         name = target_column(pool.columns, target)
-        read = read_sheets([read_table(sheet) for sheet in sheets], pool, target=name)
+        read = read_sheets(sheets, pool, target=name)
         if not read.round:
             raise InputError(f"The labelling sheet has no labels yet. Fill in its column {LABEL}.")
         marks = {"chosen": read.chosen, "skipped": read.skipped, "audit": read.audit}

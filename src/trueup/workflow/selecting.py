@@ -13,7 +13,7 @@ from trueup.inputs.classes import MATRIX, ClassEncoder
 from trueup.inputs.features import FeatureEncoder
 from trueup.inputs.problem import target_column
 from trueup.inputs.rows import Names, find_columns
-from trueup.inputs.tables import read_table, with_embeddings
+from trueup.inputs.tables import with_embeddings
 from trueup.pools.cluster import connected
 from trueup.pools.sources import open_embeddings, open_table
 from trueup.reporting.files import check_format, write_table
@@ -58,7 +58,7 @@ def select(
         name, black_box = target_column(pool.columns, target), find_columns(f0, pool.columns)
         used = list(pool.columns.drop([name, *find_columns(drop, pool.columns)], errors="ignore"))
         vectors, identities = open_embeddings(pool, embeddings), Identities(pool)
-        known = sheet_labels([read_table(sheet) for sheet in sheets], identities, name)
+        known = sheet_labels(sheets, identities, name)
         labelled = np.flatnonzero(known.labels.notna())
         check_budget(budget, len(pool) - len(labelled))
 
