@@ -1,7 +1,10 @@
 import json
+import os
 import subprocess
 import sys
 import zipfile
+from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -76,3 +79,42 @@ def test_a_failed_save_keeps_the_earlier_file(model, tmp_path, monkeypatch):
     with pytest.raises(OSError, match="No space"):
         model.save(tmp_path / "model")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier"]
+
+
+def test_a_class_and_its_fields_can_be_renamed(tmp_path):
+    @storage.storable("renamed_in_a_test")
+    @dataclass
+    class Before:
+        size: int
+
+    storage.save(Before(3), tmp_path / "model")
+
+    @storage.storable("renamed_in_a_test", count="size")
+    @dataclass
+    class After:
+        count: int
+
+    assert storage.load(tmp_path / "model", str) == After(3)
+
+
+@pytest.mark.parametrize("existing", [True, False])
+@pytest.mark.parametrize("locked", "abc")
+def test_files_are_replaced_together_or_not_at_all(tmp_path, monkeypatch, locked, existing):
+    before = dict.fromkeys("abc" * existing, "old")
+    for name in before:
+        (tmp_path / name).write_text("old")
+    replace = os.replace
+
+    def refuse_the_locked_file(source, target):
+        if Path(target).name == locked:
+            raise PermissionError
+        replace(source, target)
+
+    monkeypatch.setattr(os, "replace", refuse_the_locked_file)
+    with (
+        pytest.raises(PermissionError, match=f"{locked} cannot be replaced"),
+        storage.replacing_together([tmp_path / name for name in "abc"]) as scratches,
+    ):
+        for scratch in scratches:
+            scratch.write_text("new")
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == before

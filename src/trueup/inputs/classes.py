@@ -31,7 +31,7 @@ ABSENT, MATRIX, SCORE, VERDICT = "absent", "matrix", "score", "verdict"
 _NAME_CLASSES = "Pass classes= with the class of each column of f0, in order."
 
 
-@storable
+@storable("class_encoder")
 @dataclass(frozen=True)
 class ClassEncoder:
     """The classes, and how f0 speaks of them.

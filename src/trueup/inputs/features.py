@@ -51,7 +51,7 @@ class Features:
         return Features(self.numeric[rows], self.codes[rows], self.days[rows])
 
 
-@storable
+@storable("column")
 @dataclass(frozen=True)
 class Column:
     """How one column is read: its role, or the reason why it is left out."""
@@ -69,7 +69,7 @@ class Column:
         return f"{role or 'left out'}{': ' if self.note else ''}{self.note}"
 
 
-@storable
+@storable("feature_encoder")
 @dataclass(frozen=True)
 class FeatureEncoder:
     """The roles and scales of the covariates, learnt from the pool and the labelled rows.

@@ -15,7 +15,7 @@ from trueup.inputs.black_box import is_code
 
 
 class SavedEstimator(BaseEstimator):
-    """Base of every estimator. Decorate subclasses with ``@storable``.
+    """Base of every estimator. Decorate subclasses with ``@storable(tag)``.
 
     Fitted attributes end in an underscore and hold only what `trueup.storage` can save.
     """

@@ -33,7 +33,7 @@ POOL_SAMPLE = 5_000
 _CHOICES = {"sampling": ("auto", "random", "by_class"), "inference": ("auto", "nuts")}
 
 
-@storable
+@storable("classifier")
 class ResidualClassifier(ClassifierMixin, BlackBoxEstimator):
     """A Bayesian residual on a black-box classifier's logits, behind a gate.
 
@@ -80,10 +80,6 @@ class ResidualClassifier(ClassifierMixin, BlackBoxEstimator):
     convergence_ : Convergence or None
         How NUTS went, if it was used.
     """
-
-    # Format 1 did not save these.
-    chains_: nuts.Chains | None = None
-    convergence_: nuts.Convergence | None = None
 
     def __init__(
         self,

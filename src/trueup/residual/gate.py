@@ -14,7 +14,7 @@ from trueup.storage import storable
 MIN_UNITS = 6
 
 
-@storable
+@storable("gate")
 @dataclass(frozen=True, repr=False)
 class Gate(Result):
     """The evidence for a correction, and the decision it leads to.

@@ -22,7 +22,7 @@ _TAIL_PRIOR = (2.0, 0.1)
 _LOG_PRECISIONS = np.arange(-16, 3, 0.2)
 
 
-@storable
+@storable("eigenbasis")
 @dataclass(frozen=True)
 class Eigenbasis:
     """m features whose inner products are a kernel, up to its smallest eigenvalues.
@@ -54,7 +54,7 @@ class Eigenbasis:
         return replace(self, at_labels=self.at_labels @ turn, extension=self.extension @ turn)
 
 
-@storable
+@storable("noise_model")
 @dataclass(frozen=True)
 class NoiseModel:
     """The arguments of `models.residual_model` for one set of labels.

@@ -23,7 +23,7 @@ _STATS = {"diverging": "diverging", "energy": "energy", "num_steps": "n_steps"}
 type Model = Callable[..., None]
 
 
-@storable
+@storable("convergence")
 @dataclass(frozen=True, repr=False)
 class Convergence(Result):
     """The divergences, and the worst split R-hat and effective sample size of any parameter."""
@@ -45,7 +45,7 @@ class Convergence(Result):
         )
 
 
-@storable
+@storable("chains")
 @dataclass(frozen=True)
 class Chains:
     """A run of NUTS. Every array starts with (chains, draws).

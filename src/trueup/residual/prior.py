@@ -10,7 +10,7 @@ from trueup.storage import storable
 LARGEST_BASIS = 4000
 
 
-@storable
+@storable("prior")
 @dataclass(frozen=True)
 class Prior:
     """What the residual ``y - f0`` may look like. Every setting is free of the table's units.

@@ -41,7 +41,7 @@ _CHOICES: dict[str, tuple[str, ...]] = {
 }
 
 
-@storable
+@storable("regressor")
 class ResidualRegressor(RegressorMixin, BlackBoxEstimator):
     """Correct a regression black box from a few labels, or leave it exactly as it is.
 

@@ -21,7 +21,7 @@ _EXPLAINED_MISS = 6.0
 _FEWEST_TO_TUNE = 15
 
 
-@storable
+@storable("sampled_posterior")
 @dataclass(frozen=True)
 class SampledPosterior:
     """The moments of NUTS's draws, which predict as `Posterior` does.

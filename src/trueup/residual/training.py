@@ -15,7 +15,7 @@ from trueup.storage import storable
 _SHIFT_SHARE = 0.5
 
 
-@storable
+@storable("link")
 @dataclass(frozen=True)
 class Link:
     """The scale on which the residual adds to f0: their own, or ``log(value + shift)``.
@@ -76,7 +76,7 @@ class Link:
         return np.exp(-self(values)) if self.is_log else np.ones_like(values)
 
 
-@storable
+@storable("scales")
 @dataclass(frozen=True)
 class Scales:
     """What standardises f0 and the residual after the link, and the least linked prediction."""
@@ -101,7 +101,7 @@ def typical_size(residuals: Floats) -> float:
     return float(np.median(sizes)) if len(sizes) else 1.0
 
 
-@storable
+@storable("regression_training")
 @dataclass(frozen=True)
 class Training:
     """The n distinct labelled rows, kept so that the fit can be checked and argued with.

@@ -18,7 +18,7 @@ SAMPLINGS = ("random", "by_class")
 _SUM_TOLERANCE = 1e-3
 
 
-@storable
+@storable("prior_source")
 @dataclass(frozen=True)
 class PriorSource:
     """The data behind an estimated class prior, kept so that they are never counted twice.
@@ -45,7 +45,7 @@ class PriorSource:
     sampling: str
 
 
-@storable
+@storable("class_prior")
 @dataclass(frozen=True, repr=False, eq=False)
 class ClassPrior(Result):
     """The pool's class shares, with their uncertainty.

@@ -30,7 +30,7 @@ _FOLDS = 5
 _RULES = ("iterative", "equal_covariance", "supervised")
 
 
-@storable
+@storable("rewrite_classifier")
 class RewriteClassifier(ClassifierMixin, SavedEstimator):
     """A linear or small neural head that minimises the rewritten cross-entropy.
 

@@ -23,7 +23,7 @@ _MAX_NAMED_COLUMNS = 63
 _DIRECTIONS = 6
 
 
-@storable
+@storable("shift_test")
 @dataclass(frozen=True, repr=False)
 class ShiftTest(Result):
     """Whether the labels and the pool fit one population.

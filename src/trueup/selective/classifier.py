@@ -24,7 +24,7 @@ from trueup.storage import storable
 _POOL_SAMPLE = 10_000
 
 
-@storable
+@storable("selective_classifier")
 class SelectiveClassifier(ClassifierMixin, BlackBoxEstimator):
     """The corrected model, accepting only rows whose error rate an audit has bounded.
 

@@ -16,7 +16,7 @@ from trueup.storage import storable
 _MOST_SWEPT = 5000
 
 
-@storable
+@storable("guarantee")
 @dataclass(frozen=True, repr=False)
 class Guarantee(Result):
     """With probability `confidence`, at most `max_error` of the accepted rows are wrong.
@@ -69,7 +69,7 @@ class Guarantee(Result):
         )
 
 
-@storable
+@storable("audit_predictions")
 @dataclass(frozen=True)
 class Predictions:
     """Probabilities (rows, classes) that did not see these labels (rows,); -1 is a skipped row."""
@@ -94,7 +94,7 @@ class Predictions:
         return Predictions(self.probabilities[present], self.labels[present])
 
 
-@storable
+@storable("audit_record")
 @dataclass(frozen=True)
 class AuditRecord:
     """The audited model on its training rows (out of fold), on the audit and on the pool.

@@ -22,10 +22,20 @@ from trueup.pools.sources import array_beside, open_embeddings, open_pool
 from trueup.reporting.files import check_format, write_table
 from trueup.workflow.outputs import PREFIX, protect, refuse_own_columns
 
+# Only the module of the model at hand is imported: JAX takes seconds.
+_PUBLIC_NAMES = {
+    "regressor": "ResidualRegressor",
+    "classifier": "ResidualClassifier",
+    "selective_classifier": "SelectiveClassifier",
+    "rewrite_classifier": "RewriteClassifier",
+    "class_prior": "ClassPrior",
+    "prior_source": "ClassPrior",
+}
+
 
 def load(path: storage.PathLike) -> Any:
     """Open a model that ``save`` wrote, or the one in a run's folder. No code in it is run."""
-    return storage.load(_model_file(path), lambda name: getattr(trueup, name))
+    return storage.load(_model_file(path), lambda tag: getattr(trueup, _PUBLIC_NAMES[tag]))
 
 
 def _model_file(path: storage.PathLike) -> Path:

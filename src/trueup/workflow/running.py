@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterable, Sequence
-from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -28,13 +27,13 @@ from trueup.rewrite.estimates import Estimates
 from trueup.rewrite.evaluation import evaluate_all
 from trueup.selective.classifier import SelectiveClassifier
 from trueup.sheet import LABEL
-from trueup.storage import PathLike, replacing
+from trueup.storage import PathLike, replacing_together
 from trueup.workflow.labels import Labels, listed_sheets
 from trueup.workflow.outputs import protect, refuse_own_columns
 from trueup.workflow.prediction import prediction_columns
 from trueup.workflow.source import Source
 
-OUTPUTS = ("predictions.csv", "summary.json", "model", "report.html")
+OUTPUTS = ("summary.json", "model", "report.html", "predictions.csv")
 _MOST_CLASSES_ESTIMATED = 12
 _LEAST_SAMPLE, _CLUSTER_SAMPLE = 1000, 100_000
 
@@ -194,8 +193,7 @@ def _write(result: Run, predictions: Iterable[pd.DataFrame], folder: Path) -> No
     from trueup.reporting.page import render  # matplotlib is slow to import
 
     document = summary(result)
-    with ExitStack() as stack:
-        table, data, model, page = (stack.enter_context(replacing(folder / n)) for n in OUTPUTS)
+    with replacing_together([folder / name for name in OUTPUTS]) as (data, model, page, table):
         write_table(predictions, table)
         data.write_text(json.dumps(document, indent=2, allow_nan=False) + "\n", encoding="utf-8")
         result.model.save(model)

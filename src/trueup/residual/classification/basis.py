@@ -71,7 +71,7 @@ class Design:
         return Design(self.logits[rows], self.directions[:, rows], self.candidates[rows], kernels)
 
 
-@storable
+@storable("class_basis")
 @dataclass(frozen=True)
 class Basis:
     """Turns covariates and f0 into a `Design`, row by row and without any label.

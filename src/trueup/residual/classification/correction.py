@@ -42,7 +42,7 @@ class Effort:
 FINAL, TRIAL = Effort(2_000_000, 20), Effort(100_000, 8)
 
 
-@storable
+@storable("class_correction")
 @dataclass(frozen=True)
 class Correction:
     """The posterior of the residual.

@@ -111,7 +111,7 @@ class LabelSet:
         return SetCalibration.fit(held_out[rows, labels], weights, groups, unseen)
 
 
-@storable
+@storable("labelled_rows")
 @dataclass(frozen=True)
 class LabelledRows:
     """What a saved model keeps to rebuild its `LabelSet`: the fields of `Units` and `Features`.

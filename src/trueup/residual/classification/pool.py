@@ -25,7 +25,7 @@ _PROTOTYPE_GAIN = 10.0
 _LINEAR_GAIN = 5.0
 
 
-@storable
+@storable("pool_geometry")
 @dataclass(frozen=True)
 class PoolGeometry:
     """A sample of the pool, and what f0 says about it.

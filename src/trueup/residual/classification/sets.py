@@ -9,7 +9,7 @@ from trueup.arrays import Bools, Floats, Ints
 from trueup.storage import storable
 
 
-@storable
+@storable("set_calibration")
 @dataclass(frozen=True)
 class SetCalibration:
     """The probability that held-out labels were given, ascending, and the mass below each.

@@ -13,7 +13,7 @@ from trueup.storage import storable
 _F0_REACH, _COVARIATE_REACH, _DATE_REACH = 3.0, 0.5, 0.0
 
 
-@storable
+@storable("domain")
 @dataclass(frozen=True)
 class Domain:
     """The range of each standardised number among the labels, and the scale of time."""

@@ -13,7 +13,7 @@ from trueup.storage import storable
 _SCALE_STEP = 3.0
 
 
-@storable
+@storable("points")
 @dataclass(frozen=True)
 class Points:
     """Rows as the kernels see them.
@@ -47,7 +47,7 @@ class Points:
         return [own[:, None] == theirs for own, theirs in pairs]
 
 
-@storable
+@storable("kernel")
 @dataclass(frozen=True)
 class Kernel:
     """The variances of an offset, slopes, category effects, a Matérn term and a drift in time.

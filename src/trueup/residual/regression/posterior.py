@@ -31,7 +31,7 @@ _PASSING = 0.2
 _ROUNDING = 5e-3
 
 
-@storable
+@storable("regression_posterior")
 @dataclass(frozen=True)
 class Posterior:
     """The residual's posterior as kernel expansions over m basis points.

@@ -1,54 +1,22 @@
 """The saved-model format: a zip archive of one JSON document and ``.npy`` arrays, no pickle."""
 
-import dataclasses
 import io
 import json
-import os
-import uuid
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from trueup.errors import InputError, ModelFileError
+from trueup.errors import ModelFileError
+from trueup.storage.migrations import migrated
+from trueup.storage.records import Record, as_object, as_record, is_known, rewritten
+from trueup.storage.replacement import PathLike, replacing
 
-# Format 2 only adds fields, whose defaults are what a format-1 model meant.
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _DOCUMENT = "trueup-model.json"
-_STORABLE: dict[str, type] = {}
-
-type PathLike = str | os.PathLike[str]
-
-
-def storable[T](cls: type[T]) -> type[T]:
-    """Let a dataclass or an estimator be saved. Its name and field names become the format.
-
-    An estimator is saved as its ``saved_state()``: a dictionary of its constructor
-    parameters and fitted attributes.
-    """
-    _STORABLE[cls.__name__] = cls
-    return cls
-
-
-@contextmanager
-def replacing(path: PathLike) -> Iterator[Path]:
-    """Yield a scratch path that takes the place of ``path`` only if the block succeeds."""
-    final = Path(path)
-    if final.is_dir():
-        raise InputError(f"{final} is a folder. Give the name of a file to write.")
-    final.parent.mkdir(parents=True, exist_ok=True)
-    scratch = final.with_name(f".{uuid.uuid4().hex[:8]}.{final.name}")
-    try:
-        yield scratch
-        with scratch.open("rb+") as written:
-            os.fsync(written.fileno())
-        scratch.replace(final)
-    finally:
-        scratch.unlink(missing_ok=True)
 
 
 def save(model: object, path: PathLike) -> None:
@@ -63,7 +31,7 @@ def save(model: object, path: PathLike) -> None:
 
 
 def load(path: PathLike, import_type: Callable[[str], object]) -> Any:
-    """Read what `save` wrote. ``import_type(name)`` imports the module of a type not yet seen."""
+    """Read what `save` wrote. ``import_type(tag)`` imports the module of a type not yet seen."""
     if not Path(path).is_file():
         raise ModelFileError(f"There is no model file at {path}.")
     try:
@@ -71,7 +39,8 @@ def load(path: PathLike, import_type: Callable[[str], object]) -> Any:
             document = json.loads(archive.read(_DOCUMENT))
             version = document["format_version"]
             if version <= FORMAT_VERSION:
-                return _decode(document["model"], archive, import_type)
+                model = migrated(_decode(document["model"], archive), version)
+                return _built(model, import_type)
     except (
         zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError,
         LookupError, TypeError, ValueError, AttributeError,
@@ -84,6 +53,16 @@ def load(path: PathLike, import_type: Callable[[str], object]) -> Any:
         f"{path} was saved by a newer trueup (format {version}; this one reads up to "
         f"{FORMAT_VERSION}). Upgrade trueup to open it."
     )
+
+
+def _built(model: Record, import_type: Callable[[str], object]) -> Any:
+    def build(record: Record) -> Any:
+        if not is_known(record.tag):
+            import_type(record.tag)
+        return as_object(record)
+
+    import_type(model.tag)  # which brings the types that the model is made of
+    return rewritten(model, build)
 
 
 def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
@@ -102,23 +81,14 @@ def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
             return {"objects": _encode(value.tolist(), arrays)}
         arrays.append(value)
         return {"array": len(arrays) - 1}
-    kind: Any = type(value)
-    name = kind.__name__
-    if kind not in _STORABLE.values():
-        raise InputError(
-            f"A {name} cannot be saved without pickle. Use plain numbers, text and arrays for "
-            "the model's settings, such as an integer for random_state."
-        )
-    if dataclasses.is_dataclass(value):
-        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    else:
-        fields = kind.saved_state(value)
-    return {"type": name, "fields": {key: _encode(item, arrays) for key, item in fields.items()}}
+    record = as_record(value)
+    fields = {key: _encode(item, arrays) for key, item in record.values.items()}
+    return {"type": record.tag, "fields": fields}
 
 
-def _decode(node: Any, archive: zipfile.ZipFile, import_type: Callable[[str], object]) -> Any:
+def _decode(node: Any, archive: zipfile.ZipFile) -> Any:
     def decode(child: Any) -> Any:
-        return _decode(child, archive, import_type)
+        return _decode(child, archive)
 
     match node:
         case list():
@@ -132,18 +102,8 @@ def _decode(node: Any, archive: zipfile.ZipFile, import_type: Callable[[str], ob
         case {"array": int(number)}:
             # Reading the whole entry makes zipfile verify its checksum.
             return np.load(io.BytesIO(archive.read(f"{number}.npy")), allow_pickle=False)
-        case {"type": name, "fields": fields}:
-            if name not in _STORABLE:
-                import_type(name)
-            return _build(_STORABLE[name], {key: decode(item) for key, item in fields.items()})
+        case {"type": tag, "fields": fields}:
+            return Record(tag, {key: decode(item) for key, item in fields.items()})
         case dict():
             raise ValueError("unknown entry")
     return node
-
-
-def _build(cls: type, fields: dict[str, Any]) -> Any:
-    if dataclasses.is_dataclass(cls):
-        return cls(**fields)
-    estimator = cls(**{key: item for key, item in fields.items() if not key.endswith("_")})
-    vars(estimator).update({key: item for key, item in fields.items() if key.endswith("_")})
-    return estimator

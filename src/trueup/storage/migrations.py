@@ -1,0 +1,66 @@
+"""From each released format to the next. A step sees plain records, never today's classes."""
+
+from collections.abc import Callable
+from typing import Any
+
+from trueup.storage.records import Record, rewritten
+
+type Values = dict[str, Any]
+
+# Formats 1 and 2 named each record after its class.
+_TAGS_OF_CLASSES = {
+    "AuditRecord": "audit_record",
+    "Basis": "class_basis",
+    "Chains": "chains",
+    "ClassEncoder": "class_encoder",
+    "ClassPrior": "class_prior",
+    "Column": "column",
+    "Convergence": "convergence",
+    "Correction": "class_correction",
+    "Domain": "domain",
+    "Eigenbasis": "eigenbasis",
+    "FeatureEncoder": "feature_encoder",
+    "Gate": "gate",
+    "Guarantee": "guarantee",
+    "Kernel": "kernel",
+    "LabelledRows": "labelled_rows",
+    "Link": "link",
+    "NoiseModel": "noise_model",
+    "Points": "points",
+    "PoolGeometry": "pool_geometry",
+    "Posterior": "regression_posterior",
+    "Predictions": "audit_predictions",
+    "Prior": "prior",
+    "PriorSource": "prior_source",
+    "ResidualClassifier": "classifier",
+    "ResidualRegressor": "regressor",
+    "RewriteClassifier": "rewrite_classifier",
+    "SampledPosterior": "sampled_posterior",
+    "Scales": "scales",
+    "SelectiveClassifier": "selective_classifier",
+    "SetCalibration": "set_calibration",
+    "ShiftTest": "shift_test",
+    "Training": "regression_training",
+}
+
+
+def migrated(model: Record, version: int) -> Record:
+    """A model of format ``version`` in the current format."""
+    for step in (_from_format_1, _from_format_2)[version - 1 :]:
+        model = rewritten(model, step)
+    return model
+
+
+def _from_format_1(record: Record) -> Record:
+    """Format 2 gave the classifier NUTS. Its other new fields default to what format 1 meant."""
+    if record.tag != "ResidualClassifier":
+        return record
+    return Record(record.tag, {"chains_": None, "convergence_": None} | record.values)
+
+
+def _from_format_2(record: Record) -> Record:
+    tag = _TAGS_OF_CLASSES[record.tag]
+    return Record(tag, _CHANGED_IN_3.get(tag, dict)(record.values))
+
+
+_CHANGED_IN_3: dict[str, Callable[[Values], Values]] = {}
