@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from trueup import InputError
-from trueup.inputs.tables import read_table
+from trueup.inputs.files.tables import read_table
 from trueup.reporting.files import write_table
 from trueup.sheet import make_sheet, read_sheets
 

@@ -1,7 +1,10 @@
 """The command line: a thin shell over the public functions, which it imports on use."""
 
+import io
 import os
 import re
+import signal
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -25,7 +28,7 @@ def _column(text: str) -> object:
     return typer.Option(help=text, metavar="COLUMN", show_default=False)
 
 
-Table = Annotated[Path, typer.Argument(help="A CSV, TSV, Parquet or xlsx file.")]
+Table = Annotated[Path, typer.Argument(help="A CSV, TSV, JSON, Parquet or xlsx file.")]
 Model = Annotated[Path, typer.Argument(help="The model that run saved, or its folder.")]
 Target = Annotated[str | None, _column("The labels; empty in unlabelled rows.")]
 BlackBox = Annotated[
@@ -39,6 +42,10 @@ Categorical = Annotated[list[str] | None, _column("Numbers that are category cod
 Dropped = Annotated[list[str] | None, _column("Columns to ignore.")]
 Embeddings = Annotated[Path | None, typer.Option(help="A .npy array with one row per table row.")]
 Logits = Annotated[bool, typer.Option("--logits", help="f0 holds logits or log-probabilities.")]
+Missing = Annotated[
+    list[str] | None,
+    typer.Option(help="A code for a missing value, such as -999; or none.", metavar="CODE"),
+]
 Level = Annotated[float, typer.Option(help="The coverage of intervals.")]
 Seed = Annotated[int, typer.Option(min=0, help="Seeds every random choice.")]
 Scheduler = Annotated[
@@ -46,7 +53,15 @@ Scheduler = Annotated[
     typer.Option(help="A Dask scheduler whose workers see the files.", metavar="ADDRESS"),
 ]
 
-_KEYWORD = re.compile(r"(?<= )(classes|embeddings|f0|labels|logits|out|target)=(True)?(?=[ ,.]|$)")
+# Messages name Python's arguments, as in "pass missing='-999'".
+_KEYWORD = re.compile(
+    r"(?<![^ ])(categorical|classes|confidence|drop|embeddings|f0|groups|labels|level|link|logits"
+    r"|max_error|missing|out|target|task|versus)=(?:True|'([^']*)')?(?=[ ,.]|$)"
+)
+
+
+def _as_option(keyword: re.Match[str]) -> str:
+    return " ".join(filter(None, [f"--{keyword[1].replace('_', '-')}", keyword[2]]))
 
 
 @contextmanager
@@ -54,7 +69,7 @@ def _plain_errors() -> Iterator[None]:
     try:
         yield
     except (TrueupError, OSError) as error:
-        typer.echo(f"Error: {_KEYWORD.sub(r'--\1', str(error))}", err=True)
+        typer.echo(f"Error: {_KEYWORD.sub(_as_option, str(error))}", err=True)
         raise typer.Exit(1) from error
 
 
@@ -80,6 +95,8 @@ def run(
     level: Level = 0.9,
     max_error: Annotated[float, typer.Option(help="Among accepted rows.")] = 0.1,
     confidence: Annotated[float, typer.Option(help="That --max-error holds.")] = 0.9,
+    missing: Missing = None,
+    versus: Annotated[list[str] | None, _column("A second black box, to compare f0 with.")] = None,
     seed: Seed = 0,
     sample: Annotated[
         int | None, typer.Option(help="Hold only the labelled rows and this many others.")
@@ -122,6 +139,7 @@ def select(
     drop: Dropped = None,
     embeddings: Embeddings = None,
     logits: Logits = False,
+    missing: Missing = None,
     seed: Seed = 0,
     scheduler: Scheduler = None,
 ) -> None:
@@ -161,4 +179,13 @@ def main() -> None:
     """The ``trueup`` program. It has its process to itself, so it may configure JAX."""
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", user_cache_dir("trueup"))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # its encoding may lack a name's letters
+            stream.reconfigure(errors="backslashreplace")
+    # Leaving by an exception lets unfinished files be removed.
+    signal.signal(signal.SIGTERM, _stop)
     app()
+
+
+def _stop(number: int, _: object) -> None:
+    raise SystemExit(128 + number)

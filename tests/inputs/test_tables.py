@@ -9,9 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from trueup import InputError
-from trueup.inputs import cells
+from trueup.inputs import cells, dates
 from trueup.inputs.features import FeatureEncoder
-from trueup.inputs.tables import read_table
+from trueup.inputs.files.tables import read_table
+from trueup.inputs.roles import decide_roles
 from trueup.reporting.files import write_table
 
 CLEAN = """\
@@ -60,7 +61,7 @@ def read(tmp_path, content, name="table.csv"):
 def assert_is_clean(table):
     assert list(table.columns) == ["site", "day", "load", "y"]
     assert table.site.tolist() == ["Zürich", "Genève", "Bern, Ost"]
-    np.testing.assert_array_equal(cells.as_days(table.day), [19727, 19742, 19756])
+    np.testing.assert_array_equal(dates.as_days(table.day), [19727, 19742, 19756])
     np.testing.assert_array_equal(
         table[["load", "y"]].T, [[1234.5, 987.25, -12], [0.25, np.nan, 3]]
     )
@@ -88,7 +89,7 @@ def test_an_unnamed_index_beside_one_column(tmp_path):
 def test_ids_keep_every_digit(tmp_path):
     table = read(tmp_path, "zip,key,n\n01234,12345678901234567891,1\n98765,12345678901234567892,\n")
     write_table([table], tmp_path / "again.csv")
-    assert '"01234","12345678901234567891",1\n' in (tmp_path / "again.csv").read_text()
+    assert "\n01234,12345678901234567891,1\n" in (tmp_path / "again.csv").read_text()
 
 
 @pytest.mark.parametrize("suffix", [".csv", ".tsv", ".xlsx", ".parquet"])
@@ -97,7 +98,7 @@ def test_formulas_stay_text_and_read_back(tmp_path, suffix):
     write_table([table], tmp_path / f"out{suffix}")
     assert read_table(tmp_path / f"out{suffix}").to_dict("list") == table.to_dict("list")
     if suffix == ".csv":
-        assert (tmp_path / "out.csv").read_text().startswith('"\'=name","n"\n"\'=1+1",-1.5\n')
+        assert (tmp_path / "out.csv").read_text().startswith("'=name,n\n'=1+1,-1.5\n")
 
 
 @given(st.lists(st.floats(allow_nan=False, allow_infinity=False), min_size=1, max_size=20))
@@ -142,24 +143,23 @@ def test_unreadable_files_name_the_cause(tmp_path, content, name, message):
 def test_a_doubtful_column_never_becomes_a_category(tmp_path, values, message):
     table = read(tmp_path, "n;x\n" + "".join(f"{i};{v}\n" for i, v in enumerate(values)))
     with pytest.raises(InputError, match=message):
-        FeatureEncoder.fit(table, np.ones(4, dtype=bool))
+        decide_roles(table, np.ones(4, dtype=bool))
 
 
 def test_codes_mixed_with_words_are_a_category_and_say_so():
     table = pd.DataFrame({"week": [*map(str, range(1, 10)), "Final"] * 3})
-    assert "such as 'Final'" in FeatureEncoder.fit(table, np.ones(30, dtype=bool)).roles["week"]
+    assert "such as 'Final'" in decide_roles(table, np.ones(30, dtype=bool)).roles["week"]
 
 
 def test_new_dates_follow_the_fitted_order_of_day_and_month():
-    encoder = FeatureEncoder.fit(
-        pd.DataFrame({"d": ["13/01/1970", "14/01/1970"]}), np.ones(2, bool)
-    )
-    assert encoder.transform(pd.DataFrame({"d": ["02/01/1970"]})).days.item() == 1
+    table = pd.DataFrame({"d": ["13/01/1970", "14/01/1970"]})
+    encoder = FeatureEncoder.fitted(decide_roles(table, np.ones(2, bool)), table)[0]
+    assert encoder.new_rows(pd.DataFrame({"d": ["02/01/1970"]}))[:].days.item() == 1
 
 
 def test_spreadsheet_serial_numbers_are_not_taken_for_dates():
     with pytest.raises(InputError, match="number where a date is expected"):
-        cells.as_days(pd.Series([45000], name="day"))
+        dates.as_days(pd.Series([45000], name="day"))
 
 
 def test_spellings_of_one_label_compare_equal():

@@ -3,11 +3,13 @@ import pandas as pd
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trueup.inputs.units import find_units, time_blocks
+from trueup.inputs.reading import Reading, read_sample
+from trueup.inputs.units import time_blocks
 
 
 def count(X, y, f0):
-    return len(find_units(pd.DataFrame(X), np.ones(len(y), dtype=bool), y, f0).rows)
+    sample = read_sample(pd.DataFrame(X), Reading("regression"), y=y, f0=f0)
+    return len(sample.distinct(sample.labelled)[0])
 
 
 def test_an_id_shows_that_equal_ratings_are_copies():

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from tests.pools.cases import as_folder, forecasts
 from trueup import InputError
 from trueup.arrays import thinned
-from trueup.inputs.tables import read_table
+from trueup.inputs.files.tables import read_table
 from trueup.pools import parts
 from trueup.pools.sources import open_embeddings, open_pool
 

@@ -15,7 +15,7 @@ import pytest
 import trueup
 from tests.pools.cases import SCORES, animals, as_folder, assert_same_certificate, forecasts
 from trueup import InputError
-from trueup.rewrite import table as rewrite_table
+from trueup.pools import gathering
 from trueup.sheet import make_sheet, read_sheets
 
 TABLE = forecasts(600)
@@ -59,11 +59,13 @@ def test_a_chunk_is_read_as_its_whole_column_is(chunks_of):
     days = pd.date_range("2021-01-01", periods=600)
     table = TABLE.assign(day=days.strftime("%m/%d/%Y"), load=np.arange(600) + 1000.5)
     model = fitted(table.assign(y=table.y + table.load / 100 + np.sin(np.arange(600) / 58)))
-    new = table[:12].assign(day=[f"{day:02d}/02/2021" for day in range(2, 14)])
+    new = table[:12].assign(day=[f"02/{day:02d}/2021" for day in range(2, 14)])
     new = new.assign(load=["1.100"] * 11 + ["1.100,5"], wind=[np.nan] * 8 + [1.0] * 4)
     expected = trueup.predict(model, new)
     chunks_of(4)
     assert_same_predictions(trueup.predict(model, new), expected)
+    with pytest.raises(InputError, match="fitted on dates with the month first"):
+        trueup.predict(model, new.assign(day=[f"{day:02d}/02/2021" for day in range(2, 14)]))
     with pytest.raises(InputError, match="'wind' is empty in every new row"):
         trueup.predict(model, new.assign(wind=np.nan))
     with pytest.raises(InputError, match="row 11, holds 'oops'"):
@@ -124,8 +126,8 @@ def test_certificates_and_bounds(chunks_of):
 
 @pytest.fixture
 def thinning_early(monkeypatch, chunks_of):
-    monkeypatch.setattr(rewrite_table, "_MIN_POOL_KEPT", 300)
-    monkeypatch.setattr(rewrite_table, "_POOL_ROWS_PER_LABEL", 1)
+    monkeypatch.setattr(gathering, "_MIN_POOL_KEPT", 300)
+    monkeypatch.setattr(gathering, "_POOL_ROWS_PER_LABEL", 1)
     chunks_of(250)
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from trueup.reporting.summary import _cell_hashes
+from trueup.reporting.provenance import _cell_hashes
 
 DAYS = pd.Series(pd.to_datetime(["2024-01-31", None, "2024-02-01", "2024-01-31"]))
 WORDS = pd.Series(["ox", None, "cat", "ox"])

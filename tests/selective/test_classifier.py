@@ -196,7 +196,7 @@ def test_columns_text_classes_and_marks_by_name():
     marked = table.assign(y=labels, picked=ROW < 50, passed=ROW == 500)
     model = SelectiveClassifier(f0=names, logits=True)
     model.fit(marked, "y", chosen="picked", skipped="passed")
-    assert model.classifier_.encoder_.roles.keys() == {"a", "b", "y", "picked", *names}
+    assert model.classifier_.encoder_.roles.keys() == {"a", "b", "y", "picked", "passed", *names}
     assert marked.y.notna().sum() == 500
     accepted = model.accept(table)
     assert accepted.mean() > 0.4

@@ -9,10 +9,8 @@ import pandas as pd
 from sklearn.base import clone
 
 from trueup.arrays import Floats, Ints, row_chunks
-from trueup.inputs import cells
-from trueup.inputs.black_box import call_black_box
-from trueup.inputs.problem import Problem
-from trueup.inputs.units import Units, find_units
+from trueup.inputs.folds import Split, across_folds, equal_periods
+from trueup.inputs.sample import Sample
 from trueup.residual.gate import MIN_UNITS
 from trueup.residual.regressor import ResidualRegressor
 from trueup.results import Result
@@ -86,38 +84,30 @@ class Comparison(Result):
 
 
 def compare_regression(
-    problem: Problem, model: ResidualRegressor, level: float, seed: int
+    sample: Sample, model: ResidualRegressor, level: float, seed: int
 ) -> Comparison | None:
     """Refit everything, the gate included, without each fold. None if the labels are too few."""
-    y, f0 = cells.as_numbers(problem.y), cells.as_numbers(problem.X[problem.f0])
-    units = _units(problem, y, f0, np.isfinite(y + f0))
+    distinct = sample.distinct(sample.usable)[0]
+    known, y, f0 = sample[distinct], sample.labels, sample.f0
     rng = np.random.default_rng(seed)
-    folds, method = _folds(units, rng)
-    scored = ~problem.chosen[units.rows] & ~np.isin(units.rows, model.wild_rows_)
-    pool = rng.permutation(np.flatnonzero(np.isnan(y)))[:_POOL_SAMPLE]
-    held_out = np.full((len(folds), 3), np.nan)
-    for fold in range(folds.max(), -1, -1):
-        test = scored & (folds == fold)
-        train = folds != fold if units.times is None else (folds >= 0) & (folds < fold)
-        if units.times is not None and units.groups is not None:
-            method = "forward in time, within the same groups"
-        if not (test.any() and train.any()):
+    splits, method = _splits(known, rng)
+    scored = known.random & ~np.isin(known.rows, model.wild_rows_)
+    pool = rng.permutation(np.flatnonzero(~sample.labelled))[:_POOL_SAMPLE]
+    held_out = np.full((len(known), 3), np.nan)
+    for train, test in reversed(splits):
+        test = test[scored[test]]
+        if not (len(test) and len(train)):
             continue
-        rows = np.r_[units.rows[train], pool]
-        structure = problem.structure | {"chosen": problem.chosen[rows]}
-        refit = clone(model).fit(problem.X.iloc[rows], y[rows], **structure)
-        # With some training rows too, a fold's chance gaps do not look like lost columns.
-        new = problem.X.iloc[np.r_[units.rows[test], units.rows[train][:200]]]
-        predicted = np.column_stack([refit.predict(new), refit.predict_interval(new, level=level)])
-        held_out[test] = predicted[: test.sum()]
+        refit = clone(model).fit_sample(sample[np.r_[distinct[train], pool]])
+        held_out[test] = refit.predict_rows(known[test], level)[["prediction", "lower", "upper"]]
         if np.isfinite(held_out[:, 0]).sum() >= _ENOUGH_HELD_OUT:
             break
     done = np.isfinite(held_out[:, 0])
     if done.sum() < _FEWEST_ROWS:
         return None
-    rows, (corrected, low, high) = units.rows[done], held_out[done].T
+    rows, (corrected, low, high) = distinct[done], held_out[done].T
     errors = np.stack([f0[rows], corrected]) - y[rows]
-    blocks = units.partitions((y - f0)[units.rows])[0][done]
+    blocks = known.partitions(known.labels - known.f0)[0][done]
     scores = (
         _score("RMSE", errors**2, blocks, level, seed, np.sqrt),
         _score("mean absolute error", np.abs(errors), blocks, level, seed),
@@ -127,22 +117,19 @@ def compare_regression(
 
 
 def compare_classification(
-    problem: Problem, model: SelectiveClassifier, probabilities: Floats, level: float, seed: int
+    sample: Sample, model: SelectiveClassifier, probabilities: Floats, level: float, seed: int
 ) -> Comparison | None:
     """Score audit rows as predicted, and training rows by their out-of-fold predictions."""
     classifier = model.classifier_
-    labels = classifier.class_encoder_.codes(problem.y)
-    output = call_black_box(problem.f0, None, problem.X, problem.X, probabilities=True)
-    f0 = classifier.class_encoder_.probabilities(output, problem.X)
+    labels, f0 = sample.labels, sample.f0
     corrected, trained = probabilities.copy(), model.trained_
     out_of_fold = classifier.out_of_fold_proba_
     out_of_fold = out_of_fold[~np.isnan(out_of_fold[:, 0])]
     corrected[trained] = classifier.gate_.blend(f0[trained], out_of_fold)
-    random = (labels >= 0) & ~np.isnan(f0[:, 0]) & ~problem.chosen
-    if random.sum() < _FEWEST_ROWS:
+    rows = sample.distinct(sample.random & sample.has_f0)[0]
+    if len(rows) < _FEWEST_ROWS:
         return None
-    units = _units(problem, labels, f0, random)
-    rows, blocks = units.rows, units.partitions()[0]
+    blocks = sample[rows].partitions()[0]
     both, labels = np.stack([f0[rows], corrected[rows]]), labels[rows]
     given = both[:, np.arange(len(rows)), labels]
     losses = {
@@ -151,26 +138,19 @@ def compare_classification(
         "Brier score": (both**2).sum(axis=2) - 2 * given + 1,
     }
     scores = tuple(_score(name, loss, blocks, level, seed) for name, loss in losses.items())
-    method = "cross-validation" if units.times is None else "forward in time"
+    method = "cross-validation" if sample.times is None else "forward in time"
     if not trained[rows].all():
         method = f"the audit's labels and {method}" if trained[rows].any() else "the audit's labels"
     return Comparison(method, level, rows, labels, both[0], both[1], scores)
 
 
-def _units(problem: Problem, y: Any, f0: Floats, among: Any) -> Units:
-    groups, time = problem.structure["groups"], problem.structure["time"]
-    return find_units(problem.X, among, y, f0, groups, time)
-
-
-def _folds(units: Units, rng: np.random.Generator) -> tuple[Ints, str]:
-    """Each label's fold, or -1 if it has no time to be placed by; and the method in words."""
-    if units.times is not None:
-        order = pd.Series(units.times).rank(method="min", pct=True).to_numpy()
-        folds = np.where(np.isnan(order), -1, np.ceil(order * _FOLDS) - 1).astype(int)
-        return folds, "forward in time"
-    numbers = units.partitions()[0]
-    method = "cross-validation" if units.groups is None else "cross-validation over whole groups"
-    return rng.permutation(numbers.max() + 1)[numbers] % _FOLDS, method
+def _splits(known: Sample, rng: np.random.Generator) -> tuple[list[Split], str]:
+    """How the labels are held out, and that in words."""
+    if known.times is not None:
+        within = "" if known.groups is None else ", within the same groups"
+        return list(equal_periods(known.times, _FOLDS)), f"forward in time{within}"
+    method = "cross-validation" if known.groups is None else "cross-validation over whole groups"
+    return list(across_folds(known.folds(_FOLDS, rng, known.labelled))), method
 
 
 def _score(

@@ -13,6 +13,7 @@ from scipy.special import softmax
 from trueup.arrays import Floats, Ints
 from trueup.diagnostics.subject import Subject
 from trueup.inputs.rows import check_share
+from trueup.residual.classification.sampling import sampling_offsets
 from trueup.residual.classifier import ResidualClassifier
 from trueup.residual.gate import MIN_UNITS, Gate
 from trueup.residual.regressor import ResidualRegressor
@@ -120,8 +121,10 @@ def _numbers(model: ResidualRegressor) -> _Labels:
 def _classes(model: ResidualClassifier) -> _Labels:
     """Whether f0's answer is right against its confidence; for two classes, the second class."""
     kept = model.labelled_
+    shares = model.shares_
+    offsets = 0.0 if shares is None else sampling_offsets(kept.labels, kept.random, shares)
     with np.errstate(divide="ignore"):
-        sampled = softmax(np.log(kept.f0) + kept.offsets, axis=1)
+        sampled = softmax(np.log(kept.f0) + offsets, axis=1)
     is_binary = sampled.shape[1] == 2
     answers = np.ones(len(sampled), dtype=int) if is_binary else kept.f0.argmax(axis=1)
     chances = sampled[np.arange(len(sampled)), answers]
@@ -130,8 +133,8 @@ def _classes(model: ResidualClassifier) -> _Labels:
         outcomes,
         chances,
         chances[:, None],
-        kept.units.partitions(outcomes - chances),
-        kept.units.times,
+        kept.partitions(outcomes - chances),
+        kept.times,
         "frequency = {:.3g} {:+.3g} × f0's probability",
         variances=chances * (1 - chances),
     )

@@ -11,8 +11,9 @@ from scipy.stats import rankdata
 
 from trueup.arrays import Floats, Ints
 from trueup.diagnostics.subject import Subject, stands_for_pool
-from trueup.inputs.features import CATEGORY, DATE, NUMBER, FeatureEncoder
+from trueup.inputs.features import FeatureEncoder
 from trueup.inputs.rows import check_share
+from trueup.inputs.schema import CATEGORY, DATE, NUMBER
 from trueup.residual.classifier import ResidualClassifier
 from trueup.residual.draws import draw_corrections, draw_hyperparameters
 from trueup.residual.gate import Gate
@@ -149,17 +150,19 @@ def _profile_classes(
     """The labels themselves give the curves; the posterior of the weights gives δ."""
     label_set, kept = model.label_set(), model.labelled_
     terms = label_set.terms()
-    picked = _representatives(kept.is_sampled[terms.rows], rng)
+    picked = _representatives(kept.random[terms.rows], rng)
     rows = terms.rows[picked]
     f0, labels = kept.f0[rows], kept.labels[rows]
     weights = _bootstrap(label_set.training.units[rows], _DRAWS, rng)
-    if kept.shares is not None:
-        weights *= (np.maximum(kept.shares, 1e-9) / np.maximum(label_set.class_counts, 1))[labels]
+    if label_set.shares is not None:
+        weights *= (np.maximum(label_set.shares, 1e-9) / np.maximum(label_set.class_counts, 1))[
+            labels
+        ]
     answers, confidence = f0.argmax(axis=1), f0.max(axis=1)
     covariates = [
         _Covariate(CONFIDENCE, NUMBER, confidence),
         _Covariate(ANSWER, CATEGORY, answers.astype(float), tuple(model.classes_.tolist())),
-        *_covariates(model.encoder_, kept.numeric[rows], kept.codes[rows]),
+        *_covariates(model.encoder_, kept.features.numeric[rows], kept.features.codes[rows]),
     ]
     # One imagined label at each knot, right or wrong at random, keeps unanimity from looking sure.
     imagined = rng.random((_DRAWS, 1)).round(), rng.exponential(weights.mean(), (_DRAWS, 1))

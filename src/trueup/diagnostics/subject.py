@@ -7,7 +7,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from trueup.arrays import Bools
 from trueup.errors import InputError
-from trueup.inputs.problem import Problem
+from trueup.inputs.sample import Sample
 from trueup.residual.classifier import ResidualClassifier
 from trueup.residual.regressor import ResidualRegressor
 from trueup.selective.classifier import SelectiveClassifier
@@ -20,7 +20,7 @@ class Job(Protocol):
     """The part of `trueup.run`'s result that diagnostics read."""
 
     model: Any
-    problem: Problem
+    problem: Sample
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Subject:
 
     corrector: ResidualRegressor | ResidualClassifier
     selective: SelectiveClassifier | None
-    problem: Problem | None
+    problem: Sample | None
 
     @classmethod
     def of(cls, given: Any) -> "Subject":

@@ -6,13 +6,11 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from scipy.special import softmax
 
 from trueup.arrays import Floats
 from trueup.diagnostics.reweighting import PriorFamily
 from trueup.diagnostics.subject import Subject, stands_for_pool
-from trueup.inputs.black_box import call_black_box
 from trueup.residual.classification.correction import Terms
 from trueup.residual.classification.label_set import LabelSet
 from trueup.residual.classifier import ResidualClassifier
@@ -188,13 +186,9 @@ class ClassifierSweep:
         sampled = label_set.is_sampled
         f0, labels = label_set.f0[sampled], label_set.training.labels[sampled]
         if table is not None:
-            encoder = self.model.class_encoder_
-            codes = encoder.codes(table.y)
-            pool = np.random.default_rng(0).permutation(np.flatnonzero(codes < 0))
+            pool = np.random.default_rng(0).permutation(np.flatnonzero(~table.labelled))
             pool = pool[: _POOL_SAMPLE * (f0.shape[1] <= _MOST_POOLED_CLASSES)]
-            rows = np.r_[np.flatnonzero((codes >= 0) & ~table.chosen), pool]
-            X: pd.DataFrame = table.X.iloc[rows]
-            f0 = encoder.probabilities(call_black_box(table.f0, None, X, X, probabilities=True), X)
-            has_f0 = ~np.isnan(f0[:, 0])
-            f0, labels = f0[has_f0], codes[rows][has_f0]
+            rows = np.r_[np.flatnonzero(table.random), pool]
+            rows = rows[table.has_f0[rows]]
+            f0, labels = table.f0[rows], table.labels[rows]
         return 1.0 * (f0.argmax(axis=1)[:, None] != np.arange(f0.shape[1])), labels

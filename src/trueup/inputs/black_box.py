@@ -9,7 +9,8 @@ import pandas as pd
 from trueup.arrays import Floats
 from trueup.errors import InputError
 from trueup.inputs.cells import as_numbers
-from trueup.inputs.rows import aligned, find_column, row_values
+from trueup.inputs.containers import loaded
+from trueup.inputs.rows import aligned, find_column, is_name, row_values
 
 
 def is_code(source: Any) -> bool:
@@ -23,6 +24,16 @@ class BlackBoxOutput:
 
     values: Any
     columns: tuple[Any, ...] = ()
+
+
+def source_and_values(given: Any, rows: int) -> tuple[Any, Any]:
+    """`call_black_box`'s first two arguments, for a function that takes either kind as one."""
+    return (given, None) if is_code(given) or names_columns(given, rows) else (None, given)
+
+
+def names_columns(given: Any, rows: int) -> bool:
+    """Whether a black box is a list of column names, as opposed to a verdict for each row."""
+    return isinstance(given, list | tuple) and len(given) != rows and all(map(is_name, given))
 
 
 def call_black_box(
@@ -44,11 +55,11 @@ def call_black_box(
     if is_code(source):
         output = _run(source, X, frame, probabilities)
         return BlackBoxOutput(aligned(output, frame, "f0's output"))
-    names = given if isinstance(given, str) else source
-    if isinstance(names, str | int):
+    names = given if is_name(given) else source
+    if is_name(names):
         column = find_column(names, frame.columns)
         return BlackBoxOutput(frame[column], (column,))
-    if isinstance(names, list | tuple) and all(isinstance(name, str | int) for name in names):
+    if isinstance(names, list | tuple) and all(map(is_name, names)):
         columns = [find_column(name, frame.columns) for name in names]
         return BlackBoxOutput(frame[columns], tuple(columns))
     if source is not None:
@@ -64,7 +75,7 @@ def _run(source: Any, X: Any, frame: pd.DataFrame, probabilities: bool) -> Any:
         classes = getattr(source, "classes_", None)
         return pd.DataFrame(np.asarray(source.predict_proba(X)), frame.index, classes)
     output = source.predict(X) if hasattr(source, "predict") else source(X)
-    if np.ndim(output) == 0:
+    if np.ndim(output := loaded(output)) == 0:
         return np.full(len(frame), output)
     # A function that builds a fresh Series answers in row order, whatever X's index.
     if isinstance(getattr(output, "index", None), pd.RangeIndex) and len(output) == len(frame):

@@ -11,7 +11,7 @@ from trueup.errors import InputError
 from trueup.inputs import cells
 
 MAX_CLASSES = 1_000
-_AFFIRMATIVE = ("1", "true", "yes", "y", "positive", "pos")
+_AFFIRMATIVE = ("1", "true", "yes", "y", "positive", "pos", "pass", "correct")
 
 
 def class_keys(values: Iterable[Any]) -> pd.Index:
@@ -51,6 +51,11 @@ def distinct_classes(column: pd.Series) -> np.ndarray:
                 "Classes are whole numbers or text; use regression for measurements."
             )
         return np.unique(values.to_numpy().astype(np.int64))
+    if (failed := keys.str.fullmatch(cells.SPREADSHEET_ERROR)).any():
+        raise InputError(
+            f"{cells.describe_cell(column[failed.to_numpy()])}, which is a spreadsheet's error. "
+            "Correct or empty that cell."
+        )
     spellings = values.astype(str).str.strip().value_counts().index
     return np.sort(spellings[~class_keys(spellings).duplicated()].to_numpy(object))
 
@@ -63,7 +68,8 @@ def positions(wanted: Any, names: list[Any]) -> list[int] | None:
 
 def named_classes(names: list[Any], seen: np.ndarray) -> np.ndarray:
     """The classes that f0's columns name, as the same type as the labels."""
-    stems = _stems(names, class_keys(seen))
+    # A mistyped label matches no name, and must not spoil the match for the others.
+    stems = _stems(names, class_keys(seen), least=1)
     if stems is None and seen.dtype == bool and (order := positions([0, 1], names)):
         return np.array(order, dtype=bool)
     keys = class_keys(stems or names)
@@ -98,18 +104,22 @@ def two_classes(name: Any, seen: np.ndarray) -> np.ndarray:
     )
 
 
-def _stems(names: list[Any], wanted: pd.Index) -> list[Any] | None:
-    """``names`` less a shared prefix or suffix (p_cat, p_dog), so as to hold all of ``wanted``."""
-    if wanted.isin(class_keys(names)).all():
-        return names
+def _stems(names: list[Any], wanted: pd.Index, least: int | None = None) -> list[Any] | None:
+    """``names`` less a shared prefix or suffix (p_cat, p_dog), so as to hold most of ``wanted``.
+
+    None if that is fewer than ``least``, which is all of them by default.
+    """
+    best, most = names, wanted.isin(class_keys(names)).sum()
     text = [str(name) for name in names]
     prefix = _shared_start(text)
     suffix = _shared_start([name[::-1] for name in text])
     for start, end in np.ndindex(prefix + 1, suffix + 1):
+        if most == len(wanted):
+            break
         stems = [name[start : len(name) - end] for name in text]
-        if wanted.isin(class_keys(stems)).all():
-            return stems
-    return None
+        if (held := wanted.isin(class_keys(stems)).sum()) > most:
+            best, most = stems, held
+    return best if most >= (least or len(wanted)) else None
 
 
 def _shared_start(names: list[str]) -> int:

@@ -22,7 +22,7 @@ from trueup.inputs.class_names import (
     two_classes,
 )
 from trueup.inputs.labels import label_column
-from trueup.inputs.probabilities import from_matrix, from_score
+from trueup.inputs.probabilities import from_matrix, from_score, matrix_numbers, score_scale
 from trueup.inputs.rows import row_values
 from trueup.storage import storable
 
@@ -47,12 +47,15 @@ class ClassEncoder:
         The name of each class's column, if f0's columns had names.
     logits
         f0 holds logits or log-probabilities.
+    scale
+        The ends of a ``SCORE``'s scale, if it is no probability.
     """
 
     classes: np.ndarray
     form: str
     columns: tuple[Any, ...] = ()
     logits: bool = False
+    scale: tuple[float, float] | None = None
 
     def codes(self, column: pd.Series, remedy: str = "Correct that cell.") -> Ints:
         """Each cell's position in `classes`, whatever its case and spacing; -1 if it is empty."""
@@ -80,14 +83,15 @@ class ClassEncoder:
         if self.form == ABSENT:
             raise InputError("The model was fitted without f0. Leave it out, or fit again with it.")
         if self.form == MATRIX:
-            return from_matrix(self._in_class_order(output, frame), frame, self.logits)
+            return from_matrix(self.in_class_order(output, frame), frame, self.logits)
         column = row_values(output.values, frame, "f0")
         if self.form == VERDICT:
             codes = self.codes(column)[:, None]
             return np.where(codes < 0, np.nan, codes == np.arange(count))
-        return from_score(column, frame, self.logits)
+        return from_score(column, frame, self.logits, self.scale)
 
-    def _in_class_order(self, output: BlackBoxOutput, frame: pd.DataFrame) -> pd.DataFrame:
+    def in_class_order(self, output: BlackBoxOutput, frame: pd.DataFrame) -> pd.DataFrame:
+        """A ``MATRIX`` f0's columns as they were given, in the order of `classes`."""
         table = pd.DataFrame(output.values)
         if table.shape[1] != len(self.classes):
             raise InputError(
@@ -159,15 +163,16 @@ def read_classes(
         raise InputError(f"classes must list the classes in order, not be {classes!r}.")
     declared = None if classes is None else np.array(list(classes))
     names = None if output is None else _column_names(output, frame)
-    remedy = "Correct that cell, or leave it empty if the row is unlabelled."
-    is_bare = False
+    remedy = "Correct that cell, or name it in missing= if the row is unlabelled."
+    is_bare, scale = False, None
     if output is None:
         found, form = seen, ABSENT
     elif np.ndim(output.values) > 2:
         raise InputError(f"f0 must be (rows, classes), but its shape is {np.shape(output.values)}.")
     elif np.ndim(output.values) == 1 or np.shape(output.values)[1] == 1:
         single = row_values(output.values, frame, "f0")
-        found, form = _single_column(single, seen, declared, logits)
+        found, form = _single_column(single, column, seen, declared, logits)
+        scale = score_scale(single) if form == SCORE and not logits else None
     elif names is not None:
         found, form = named_classes(names, seen), MATRIX
         remedy += f" If f0's columns are not named after the classes: {_NAME_CLASSES}"
@@ -186,7 +191,7 @@ def read_classes(
             )
             columns = () if by_name else tuple(names)
     encoder = ClassEncoder(
-        checked_classes(found if declared is None else declared), form, columns, logits
+        checked_classes(found if declared is None else declared), form, columns, logits, scale
     )
     data = ClassData(encoder, encoder.codes(column, remedy), encoder.probabilities(output, frame))
     if is_bare:
@@ -196,6 +201,8 @@ def read_classes(
 
 def class_shares(shares: Any, classes: np.ndarray) -> Floats:
     """A class prior as shares in the order of ``classes``; a dict or a Series goes by name."""
+    if hasattr(shares, "concentration"):  # a ClassPrior
+        shares = pd.Series(shares.mean, shares.classes and list(shares.classes))
     shares = pd.Series(shares) if isinstance(shares, Mapping) else shares
     values = np.asarray(shares, dtype=float)
     if values.shape != (len(classes),):
@@ -211,6 +218,18 @@ def class_shares(shares: Any, classes: np.ndarray) -> Floats:
             f"{values.sum():.4g} and the smallest is {values.min():.4g}."
         )
     return values / values.sum()
+
+
+def refuse_class_as_gap(y: pd.Series, encoder: ClassEncoder) -> None:
+    """A class named NA, in a column whose unlabelled rows seem to be written NA as well."""
+    if cells.is_filled(pd.Series(encoder.classes)).all():
+        return
+    is_either = ~cells.is_filled(y) & (encoder.codes(y) >= 0)
+    if is_either.mean() > 0.5 and (is_either | cells.is_filled(y)).all():
+        raise InputError(
+            f"{cells.describe_cell(y[is_either])}, which could be that class or no label. Leave "
+            "unlabelled rows empty, or pass missing='none' if every row is labelled."
+        )
 
 
 def _column_names(output: BlackBoxOutput, frame: pd.DataFrame) -> list[Any] | None:
@@ -232,8 +251,29 @@ def _refuse_shifted(data: ClassData) -> None:
         )
 
 
+def refuse_rivals(table: pd.DataFrame, data: ClassData) -> None:
+    """Columns for classes compete. Those of several judges rise and fall together."""
+    rows = np.flatnonzero(data.labelled & data.has_f0)[:2000]
+    values = np.nan_to_num(matrix_numbers(table.iloc[rows]))
+    totals = values.sum(axis=1)
+    # With independent columns, the total's variance would be the sum of theirs.
+    if len(rows) < 10 or totals.var() <= 1.1 * values.var(axis=0).sum():
+        return
+    own = values[np.arange(len(rows)), data.labels[rows]]
+    first = data.labels[rows] == data.labels[rows].min()
+    is_lower_for_own = (
+        not first.all() and own[first].mean() <= values[~first, data.labels[rows].min()].mean()
+    )
+    if is_lower_for_own or (np.isin(values, [0, 1]).all() and (totals > 1).mean() > 0.2):
+        raise InputError(
+            f"f0's columns {listed(table.columns)} rise and fall together, so they look like "
+            "separate judges and not one's class probabilities. Name one of them with f0=, and "
+            "another with versus= to compare them."
+        )
+
+
 def _single_column(
-    f0: pd.Series, seen: np.ndarray, declared: np.ndarray | None, logits: bool
+    f0: pd.Series, y: pd.Series, seen: np.ndarray, declared: np.ndarray | None, logits: bool
 ) -> tuple[np.ndarray, str]:
     """The classes and form of a one-column f0: verdicts, or a score for one of two classes."""
     known = seen if declared is None else declared
@@ -241,7 +281,7 @@ def _single_column(
     numbers, words = cells.read_numbers(values.astype(int) if values.dtype.kind == "b" else values)
     matches = class_keys(values).isin(class_keys(known)).any()
     is_score = np.nan_to_num(numbers % 1).any() or (not matches and np.isin(numbers, [0, 1]).all())
-    if logits or (is_score and not len(words)):
+    if logits or (not len(words) and (is_score or _is_rating(f0, y, numbers, known))):
         if len(known) > 2:
             raise InputError(
                 f"f0 is one column of scores but there are {len(known)} classes. "
@@ -257,4 +297,32 @@ def _single_column(
             "the same way, or list every class in classes= if they already are."
         )
     unlabelled = verdicts[~class_keys(verdicts).isin(class_keys(seen))]
-    return np.sort(named_classes([*seen, *unlabelled], seen)), VERDICT
+    return np.sort(named_classes([*seen, *unlabelled, *_named_like_gaps(f0, y)], seen)), VERDICT
+
+
+def _is_rating(f0: pd.Series, y: pd.Series, numbers: Floats, known: np.ndarray) -> bool:
+    """Whole numbers on a scale, against labels of two kinds that do not share it."""
+    keys = class_keys(known)
+    if len(known) > 2 or len(numbers) < 3:
+        return False
+    if known.dtype.kind != "i":
+        return not keys.isin(class_keys(numbers)).any() or set(keys) <= {"0", "1"}
+    # A third class that no label has shown yet would be rare among the verdicts too.
+    elsewhere = ~cells.as_text(f0[cells.is_filled(y)]).dropna().isin(keys)
+    is_yes_no = set(keys) <= {"0", "1"} or set(keys) == {"-1", "1"}
+    is_apart = not keys.isin(class_keys(numbers)).all()
+    return is_yes_no and (is_apart or (elsewhere.sum() >= 5 and elsewhere.mean() > 0.1))
+
+
+def _named_like_gaps(f0: pd.Series, y: pd.Series) -> list[str]:
+    """Words such as NA that f0 and the labels agree on, where gaps are written as empty cells."""
+    if not (cells.is_text(f0) and cells.is_text(y)):
+        return []
+    verdicts, labels = (cells.as_text(column, [""]) for column in (f0, y))
+    return [
+        str(y[labels == word].iloc[0]).strip()
+        for word in cells.BLANKS
+        if labels.isna().any()
+        and (agree := (verdicts == word)[labels == word]).sum() >= 3
+        and agree.mean() > 0.5
+    ]

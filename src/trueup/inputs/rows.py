@@ -10,48 +10,38 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import issparse
 
-from trueup.arrays import Bools
 from trueup.errors import InputError
+from trueup.inputs.containers import has_index, loaded
 
-type Names = str | Sequence[str] | None
+MAX_COLUMNS = 10_000
 
-
-def is_dask(values: Any) -> bool:
-    return hasattr(type(values), "__dask_graph__")
-
-
-def loaded(values: Any) -> Any:
-    """A Dask collection's rows in memory; anything else as it is."""
-    return values.compute() if is_dask(values) else values
+type Names = str | int | Sequence[str | int] | None
 
 
 def as_frame(X: Any, *companions: Any) -> pd.DataFrame:
     """View ``X`` as a DataFrame without copying it.
 
-    An array gets the column names 0, 1, ... ``None`` means no covariates. Either takes the
-    index of the first pandas object among ``companions`` (such as y and f0), so that `aligned`
-    matches those to one another.
+    An array gets the column names 0, 1, ... ``None`` means no covariates. Without an index of
+    its own, it takes that of the first pandas object among ``companions`` (such as y and f0), so
+    that `aligned` matches those to one another.
     """
     X = loaded(X)
-    if isinstance(X, pd.DataFrame):
-        if X.columns.has_duplicates:
-            twice = X.columns[X.columns.duplicated()][0]
-            raise InputError(f"Two columns are named {twice!r}. Rename or drop one of them.")
-        return X
     if issparse(X):
         raise InputError("X is a sparse matrix, which is not supported. Pass X.toarray().")
-    given = [loaded(c) for c in companions if c is not None and not isinstance(c, str)]
+    if isinstance(X, pd.DataFrame) and X.columns.has_duplicates:
+        twice = X.columns[X.columns.duplicated()][0]
+        raise InputError(f"Two columns are named {twice!r}. Rename or drop one of them.")
+    if isinstance(X, pd.DataFrame) and has_index(X):
+        return X
+    given = [loaded(c) for c in companions if c is not None and not is_name(c)]
     if X is None:
-        if not given or np.ndim(given[0]) == 0:
+        if not given or not hasattr(given[0], "__len__"):
             raise InputError("X is None and nothing else says how many rows there are. Pass f0=.")
         X = np.empty((len(given[0]), 0))
-    elif hasattr(X, "to_pandas"):
-        return as_frame(X.to_pandas(), *companions)
-    else:
+    elif not isinstance(X, pd.DataFrame):
         X = _as_matrix(X)
-    indexes = (c.index for c in given if isinstance(c, pd.Series | pd.DataFrame))
-    index = next((index for index in indexes if len(index) == len(X)), None)
-    return pd.DataFrame(X, index=index, copy=False)
+    indexes = (c.index for c in given if has_index(c) and len(c) == len(X))
+    return pd.DataFrame(X, copy=False).set_axis(next(indexes, pd.RangeIndex(len(X))))
 
 
 def _as_matrix(X: Any) -> np.ndarray:
@@ -78,7 +68,9 @@ def aligned(values: Any, frame: pd.DataFrame, name: str) -> Any:
     if not isinstance(values, pd.Series | pd.DataFrame):
         # NumPy would turn a list that mixes text and NaN into the text "nan".
         is_list = isinstance(values, list | tuple)
-        values = pd.DataFrame(values).squeeze(axis=1).to_numpy() if is_list and values else values
+        if is_list and values:
+            is_flat = not all(map(pd.api.types.is_list_like, values))
+            values = (pd.Series(values) if is_flat else pd.DataFrame(values)).to_numpy()
         values = np.asarray(values)
         if values.ndim == 0:
             raise InputError(f"{name} must hold one value per row, not {values.item()!r}.")
@@ -86,6 +78,8 @@ def aligned(values: Any, frame: pd.DataFrame, name: str) -> Any:
         raise InputError(f"{name} has {len(values):,} rows but X has {len(frame):,}.")
     if isinstance(values, np.ndarray) or values.index.equals(frame.index):
         return values
+    if not has_index(values):
+        return values.set_axis(frame.index)
     if values.index.is_unique and frame.index.is_unique and frame.index.isin(values.index).all():
         return values.loc[frame.index]
     raise InputError(
@@ -94,9 +88,14 @@ def aligned(values: Any, frame: pd.DataFrame, name: str) -> Any:
     )
 
 
+def is_name(values: object) -> bool:
+    """Whether an argument names a column, as opposed to holding one."""
+    return isinstance(values, str | int | np.integer) and not isinstance(values, bool)
+
+
 def row_values(values: Any, frame: pd.DataFrame, name: str) -> pd.Series:
     """One value per row, from an array, a Series or the name of a column of ``frame``."""
-    if isinstance(values, str):
+    if is_name(values):
         return frame[find_column(values, frame.columns)]
     column = aligned(values, frame, name)
     if column.ndim == 2 and column.shape[1] == 1:
@@ -106,14 +105,10 @@ def row_values(values: Any, frame: pd.DataFrame, name: str) -> pd.Series:
     return column if isinstance(column, pd.Series) else pd.Series(column, frame.index, name=name)
 
 
-def row_flags(values: Any, frame: pd.DataFrame, name: str) -> Bools:
-    """True or false for each row; ``None`` is false throughout."""
-    if values is None:
-        return np.zeros(len(frame), dtype=bool)
-    flags = row_values(values, frame, name)
-    if not flags.dropna().isin([True, False, 0, 1]).all():
-        raise InputError(f"{name} must be true or false for each row.")
-    return flags.astype("boolean").to_numpy(dtype=bool, na_value=False)
+def with_index(table: pd.DataFrame) -> pd.DataFrame:
+    """A table with the named levels of its index as columns, which a file keeps."""
+    named = [name for name in table.index.names if name is not None and name not in table.columns]
+    return table.reset_index(named) if named else table
 
 
 def name_key(name: Hashable) -> str:
@@ -142,14 +137,26 @@ def find_column(name: Hashable, columns: Sequence[Any] | pd.Index) -> Any:
 
 def find_columns(names: Names, columns: pd.Index) -> list[Any]:
     """Columns by name, by a pattern such as ``p_*``, or from a list with commas."""
-    found = []
-    for name in [names] if isinstance(names, str) else () if names is None else names:
+    found: list[Any] = []
+    listed: Any = [names] if is_name(names) else () if names is None else names
+    for name in listed:
+        if name in columns:
+            found.append(name)
+            continue
         keys = [name_key(column) for column in columns]
         is_literal = not isinstance(name, str) or name_key(name) in keys
         for part in [name] if is_literal else name.split(","):
             fits = [not is_literal and fnmatchcase(key, name_key(part)) for key in keys]
             found += list(columns[fits]) or [find_column(part, columns)]
     return list(dict.fromkeys(found))
+
+
+def check_width(columns: int) -> None:
+    if columns > MAX_COLUMNS:
+        raise InputError(
+            f"There are {columns:,} columns and the limit is {MAX_COLUMNS:,}. "
+            "Drop some, or reduce them with PCA."
+        )
 
 
 def check_share(value: float, name: str) -> None:

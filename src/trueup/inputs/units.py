@@ -1,85 +1,97 @@
-"""Which labels are independent of one another: copies, groups and blocks of time."""
+"""Which rows depend on one another: groups, given or found, and blocks of time."""
 
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Collection, Hashable
 
 import numpy as np
 import pandas as pd
 
 from trueup.arrays import Bools, Floats, Ints
 from trueup.errors import InputError
-from trueup.inputs import cells
-from trueup.inputs.rows import find_column, row_values
+from trueup.inputs import cells, dates
+from trueup.inputs.roles import AN_ID, ID_OR_TEXT, is_named_as_id
+from trueup.inputs.schema import CATEGORY, NUMBER, Schema
+
+# With fewer values, a column such as model_id is a category: every value is there to be seen.
+_FEWEST_GROUPS = 20
+_RANDOM_SAMPLES = 20
 
 
-@dataclass(frozen=True)
-class Units:
-    """The labelled rows with each copy counted once, and how they depend on one another.
-
-    Attributes
-    ----------
-    rows : (n,) int
-        Positions in the table of the distinct labelled rows.
-    copy_of : (labelled rows,) int
-        For each labelled row in table order, its entry in `rows`.
-    groups, times : (n,) or None
-        The group number and the time of each distinct row, where given. A gap in time is NaN.
-    """
-
-    rows: Ints
-    copy_of: Ints
-    groups: Ints | None
-    times: Floats | None
-
-    def partitions(self, residuals: Floats | None = None) -> list[Ints]:
-        """Unit numbers 0..G-1 for each distinct row, one array per kind of dependence.
-
-        Groups and time usually cross (stations by days), so they give one partition each and
-        evidence has to hold under both. The one with fewer units comes first.
-        """
-        found = [] if self.groups is None else [self.groups]
-        if self.times is not None:
-            found.append(time_blocks(self.times, residuals))
-        return sorted(found, key=np.max) or [np.arange(len(self.rows))]
-
-
-def find_units(
-    frame: pd.DataFrame, labelled: Bools, y: Any, f0: Any, groups: Any = None, time: Any = None
-) -> Units:
-    """Find the units among the ``labelled`` rows. ``y`` and ``f0`` are arrays over all rows."""
-    positions = np.flatnonzero(labelled)
-    group = None if groups is None else group_numbers(groups, frame)[positions]
-    times = None if time is None else time_values(time, frame)[positions]
-    known = [frame.iloc[positions], np.asarray(f0)[positions], group, times]
-    original = _originals([part for part in known if part is not None], np.asarray(y)[positions])
-    distinct, copy_of = np.unique(original, return_inverse=True)
-    return Units(
-        positions[distinct],
-        copy_of,
-        None if group is None else pd.factorize(group[distinct])[0],
-        None if times is None else times[distinct],
-    )
-
-
-def structure_columns(frame: pd.DataFrame, **arguments: Any) -> dict[Any, str]:
-    """The columns that arguments such as ``chosen="flag"`` name, with the argument's name."""
-    named = {key: name for key, name in arguments.items() if isinstance(name, str)}
-    return {find_column(name, frame.columns): f"it is {key}=" for key, name in named.items()}
-
-
-def group_numbers(groups: Any, frame: pd.DataFrame) -> Ints:
+def group_numbers(column: pd.Series) -> Ints:
     """A number for each row's group. Rows without a group share one."""
-    return pd.factorize(cells.as_text(row_values(groups, frame, "groups")).fillna(""))[0]
+    entries, keys = cells.distinct_text(column)
+    of_entry = pd.factorize(np.array([key or "" for key in [*keys, None]], dtype=object))[0]
+    return pd.factorize(of_entry[entries])[0]
 
 
-def time_values(time: Any, frame: pd.DataFrame) -> Floats:
+def time_values(column: pd.Series, mark: str | None) -> Floats:
     """Each row's time as a number (days, for dates), NaN for gaps."""
-    column = row_values(time, frame, "time")
-    is_date = cells.looks_like_dates(column)
-    values = cells.as_days(column) if is_date else cells.as_numbers(column, "Use dates or numbers.")
+    if dates.looks_like_dates(column):
+        values = dates.as_days(column)
+    else:
+        values = cells.as_numbers(column, "Use dates or numbers.", mark)
     if np.isnan(values).all():
         raise InputError(f"The time column {column.name!r} is empty.")
     return values
+
+
+def grouping_column(
+    frame: pd.DataFrame,
+    schema: Schema,
+    drawn: Bools,
+    counted: Bools,
+    declared: Collection[Hashable],
+) -> Hashable | None:
+    """The column that plainly names groups, if there is one.
+
+    That is an ID with many values that repeat, or a column whose values were labelled together.
+    Only the ``counted`` rows, which are no copies, show either. Among several, one that the labels
+    were ``drawn`` by comes first, and then the one with fewest groups, which is the most cautious.
+    """
+    found = []
+    for column in schema.columns:
+        is_id = is_named_as_id(column.name)
+        if (
+            "id" in column.purposes
+            and cells.as_text(frame[column.name]).dropna().duplicated().any()
+        ):
+            return column.name  # the caller has said that it names rows
+        names_things = column.role == CATEGORY or column.note in (AN_ID, ID_OR_TEXT)
+        if column.name in declared or not (names_things or column.role == NUMBER):
+            continue
+        if not names_things:
+            groups = _whole_number_groups(frame[column.name], drawn)
+        elif column.role or frame[column.name][drawn & counted].dropna().duplicated().any():
+            groups = pd.factorize(cells.as_text(frame[column.name]))[0]
+        else:
+            continue
+        if groups is None:
+            continue
+        rows = counted & (groups >= 0)
+        sizes = np.bincount(groups[rows])
+        if (count := np.count_nonzero(sizes)) >= _FEWEST_GROUPS:
+            together = _drawn_together(groups[rows], drawn[rows])
+            if together or (is_id and sizes[sizes > 1].sum() > rows.sum() / 2):
+                found.append((not together, count, column.name))
+    return min(found, key=lambda each: each[:2])[2] if found else None
+
+
+def _whole_number_groups(column: pd.Series, drawn: Bools) -> Ints | None:
+    """Whole numbers that are labelled entirely or not at all, and not up to a year or a size."""
+    if drawn.all() or (cells.read_numbers(column.head(100))[0] % 1 != 0).any():
+        return None
+    groups = pd.factorize(cells.read_numbers(column)[0], sort=True)[0]
+    has_labels = np.bincount(groups[drawn & (groups >= 0)], minlength=groups.max() + 1) > 0
+    is_scattered = np.count_nonzero(np.diff(has_labels)) > 4
+    return groups if is_scattered and drawn[has_labels[groups]].mean() > 0.9 else None
+
+
+def _drawn_together(groups: Ints, drawn: Bools) -> bool:
+    """Whether the drawn rows come from far fewer groups than rows drawn one by one would."""
+    rng, count = np.random.default_rng(0), int(drawn.sum())
+    samples = (rng.choice(groups, count, replace=False) for _ in range(_RANDOM_SAMPLES))
+    usual = np.array([len(pd.unique(sample)) for sample in samples])
+    seen = len(pd.unique(groups[drawn]))
+    return bool(seen < min(0.75 * usual.mean(), usual.mean() - 5 * max(usual.std(), 1)))
 
 
 def time_blocks(times: Floats, residuals: Floats | None = None) -> Ints:
@@ -112,52 +124,3 @@ def _autocorrelation_time(series: Floats) -> float:
             break
         total += 2 * covariance / power
     return total
-
-
-def _originals(known: list[Any], y: np.ndarray) -> Ints:
-    """For each row, the first row that it is a copy of; itself if ties could be chance."""
-    rows = np.arange(len(y))
-    inputs = np.column_stack([_row_hashes(part) for part in known])
-    inputs = _row_hashes(inputs)
-    _, first, same = np.unique(
-        _row_hashes(np.column_stack([inputs, _row_hashes(y)])),
-        return_index=True,
-        return_inverse=True,
-    )
-    if len(first) == len(y):
-        return rows
-    covariates, f0, labels = (
-        pd.DataFrame(part).select_dtypes("number").to_numpy(float, na_value=np.nan)
-        for part in (known[0], known[1], y)
-    )
-    certain = any(map(_is_continuous, np.column_stack([covariates, labels])[first].T))
-    # Chance ties also leave rows that agree on everything but the label, or they recur many
-    # times over, as a few categories with one f0 each do. Copies do neither.
-    told_apart = len(np.unique(inputs[first])) >= 0.9 * len(first)
-    if not (certain or (told_apart and len(first) >= max(12, len(y) / 5))):
-        return rows
-    numbers = np.column_stack([covariates, f0, labels])
-    # Dry days and the like: a continuous column can still have many exact zeros.
-    all_zero = ~np.nan_to_num(numbers).any(axis=1)
-    return np.where(all_zero, rows, first[same])
-
-
-def _is_continuous(values: Floats) -> bool:
-    """All different, and with more digits than ratings, counts or their means have."""
-    different = len(np.unique(values)) >= max(2, 0.9 * len(values))
-    return different and bool(np.mean(np.abs(values * 360 - np.round(values * 360)) > 0.02) > 0.6)
-
-
-def _row_hashes(values: Any) -> np.ndarray:
-    table = pd.DataFrame(values)
-    # One random projection stands in for the many columns of an embedding.
-    floats = table.select_dtypes("floating").to_numpy(float, na_value=np.nan)
-    bits = np.ascontiguousarray(floats + 0.0).view(np.uint64)
-    odd = np.random.default_rng(0).integers(2**63, size=bits.shape[1], dtype=np.uint64) * 2 + 1
-    hashes = (pd.util.hash_array(bits.ravel()).reshape(bits.shape) * odd).sum(axis=1)
-    others = table.select_dtypes(exclude="floating")
-    if others.shape[1] == 0:
-        return hashes
-    for name in others.columns[others.dtypes.map(pd.api.types.is_object_dtype)]:
-        others[name] = [repr(np.asarray(cell).tolist()) for cell in others[name]]
-    return hashes + pd.util.hash_pandas_object(others, index=False).to_numpy()

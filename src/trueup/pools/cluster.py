@@ -46,7 +46,7 @@ def connected(scheduler: Any, verbose: bool) -> Iterator[Runner]:
             raise ClusterError(
                 f"scheduler takes an address or a distributed.Client, not {scheduler!r}."
             )
-        yield Runner(scheduler, verbose)
+        yield Runner(_with_trueup(scheduler), verbose)
         return
     if find_spec("distributed") is None:
         raise ClusterError('A scheduler needs Dask. Install trueup with its extra: ".[dask]".')
@@ -68,7 +68,22 @@ def connected(scheduler: Any, verbose: bool) -> Iterator[Runner]:
             raise ClusterError(
                 f"The scheduler has no workers. Start some with `dask worker {scheduler}`."
             ) from error
-        yield Runner(client, verbose)
+        yield Runner(_with_trueup(client), verbose)
+
+
+def _with_trueup(client: Any) -> Any:
+    """The client, once its scheduler and workers are known to be able to load our tasks."""
+    if client is None:
+        return None
+    with _explained_failures(client):
+        found = client.run(find_spec, "trueup", on_error="ignore")
+        found["the scheduler"] = client.run_on_scheduler(find_spec, "trueup")
+    if lacking := [str(name) for name, spec in found.items() if spec is None]:
+        raise ClusterError(
+            f"trueup is not installed for {', '.join(lacking)}. Install the same version on every "
+            "machine of the cluster."
+        )
+    return client
 
 
 @contextmanager

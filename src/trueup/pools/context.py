@@ -11,11 +11,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from trueup.inputs import cells
+from trueup.inputs import cells, dates
 from trueup.pools.pool import Pool
 
-_DAY_OR_MONTH_FIRST = r"\s*(?:0?\d|1[0-2])[-/.](?:0?\d|1[0-2])[-/.]\d\d.*"
-_EITHER_DECIMAL_MARK = r"\W*(?:\d+|[1-9]\d{0,2}[.,]\d{3})\W*"
+_NO_MARK = r"\W*\d+\W*"
 
 type _Cell = tuple[float, pd.Series]
 
@@ -48,7 +47,9 @@ def _most_telling(column: pd.Series) -> _Cell:
         finer = sum(column != column.dt.floor(unit) for unit in ("D", "s", "ms", "us"))
         scores = np.minimum(scores, 1 + np.asarray(finer))
     elif isinstance(column.dtype, pd.StringDtype):
-        scores[column.str.fullmatch(f"{_DAY_OR_MONTH_FIRST}|{_EITHER_DECIMAL_MARK}", na=False)] = 2
+        scores[
+            column.str.fullmatch(f"{dates.EITHER_ORDER}|{cells.EITHER_MARK}|{_NO_MARK}", na=False)
+        ] = 2
         scores[column.str.strip().str.lower().isin(cells.BLANKS)] = 1
     best = int(scores.argmax())
     return scores[best], column.iloc[[best]]

@@ -3,14 +3,16 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from trueup.arrays import Bools, Ints, among
-from trueup.inputs.rows import is_dask
+from trueup.inputs.containers import is_dask
 from trueup.pools.cluster import Runner
+from trueup.pools.parquet import ParquetRows
 from trueup.pools.parts import Part, Rows, Work, by_position, chunk_rows, sliced, stacked
 from trueup.progress import progress_bar
 
@@ -32,7 +34,9 @@ class Pool:
     index
         What pandas arguments are matched to; None where rows have positions only.
     layout
-        That of a Parquet data set.
+        The Parquet data, if that is the source.
+    origin
+        The text file or workbook whose cells ``source`` holds as they were written.
     selected
         The column, or list of columns, that chunks are narrowed to.
     """
@@ -43,7 +47,8 @@ class Pool:
     columns: Any
     index: pd.Index | None
     runner: Runner
-    layout: Any = None
+    layout: ParquetRows | None = None
+    origin: Path | None = None
     selected: Any = None
 
     def __len__(self) -> int:

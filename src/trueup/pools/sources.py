@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import accumulate
 from os import PathLike
 from pathlib import Path
@@ -12,12 +13,17 @@ import pandas as pd
 
 from trueup.arrays import row_chunks
 from trueup.errors import InputError
-from trueup.inputs import tables
-from trueup.inputs.rows import aligned, as_frame, is_dask
+from trueup.inputs.containers import check_row_order, held_together, is_dask, loaded
+from trueup.inputs.files.parquet import is_parquet, open_dataset
+from trueup.inputs.files.tables import read_cells, read_table
+from trueup.inputs.rows import aligned, as_frame, check_width
 from trueup.pools.cluster import Runner
 from trueup.pools.npy import NpyRows
+from trueup.pools.parquet import ParquetRows
 from trueup.pools.parts import Part, by_position, chunk_rows
 from trueup.pools.pool import Pool
+
+EMBEDDING_PREFIX = "embedding["
 
 
 def is_streamed(source: Any) -> bool:
@@ -30,29 +36,51 @@ def open_pool(source: Any, runner: Runner | None = None) -> Pool:
     runner = runner or Runner()
     if isinstance(source, Pool):
         return source
-    if isinstance(source, str | PathLike) and Path(source).suffix.lower() != ".npy":
-        if tables.is_parquet(Path(source)):
+    if _is_table_file(source):
+        if is_parquet(Path(source)):
             return _parquet_pool(Path(source), runner)
-        source = tables.read_table(source)
-    if is_dask(source) and hasattr(source, "divisions"):
-        return _dask_table_pool(source, runner)
+        source = read_table(source)
+    if is_dask(source):
+        source = held_together({"the table": source}, runner.client)["the table"]
+        if hasattr(source, "divisions"):
+            return _dask_table_pool(source, runner)
+    else:
+        source = loaded(source)
     if isinstance(source, pd.Series):
         return Pool(source, _pieces(source, 1), 1, None, source.index, runner)
-    if isinstance(source, pd.DataFrame) or hasattr(source, "to_pandas"):
+    if isinstance(source, pd.DataFrame):
         table = as_frame(source)
         width = _table_width(table)
         return Pool(table, _pieces(table, width), width, table.columns, table.index, runner)
     return _array_pool(source, runner)
 
 
-def open_table(source: Any, runner: Runner | None = None) -> Pool:
-    """`open_pool` for a job that needs named columns."""
-    pool = open_pool(source, runner)
+def _is_table_file(source: object) -> bool:
+    return isinstance(source, str | PathLike) and Path(source).suffix.lower() != ".npy"
+
+
+def open_as_written(source: Any, runner: Runner | None = None, **beside: object) -> Pool:
+    """`open_pool` for a job that passes cells through, with arrays ``beside`` its rows."""
+    check_row_order(
+        {
+            "The table": source,
+            **{k: Path(v) if isinstance(v, str) else v for k, v in beside.items()},
+        }
+    )
+    if not _is_table_file(source) or is_parquet(Path(source)):
+        return open_pool(source, runner)
+    return replace(open_pool(read_cells(Path(source)), runner), origin=Path(source))
+
+
+def open_table(source: Any, runner: Runner | None = None, **beside: object) -> Pool:
+    """`open_as_written` for a job that needs named columns."""
+    pool = open_as_written(source, runner, **beside)
     if pool.columns is None:
         raise InputError(
             "The table must have named columns: a DataFrame, or a CSV, Parquet or xlsx file. "
             "An array goes in embeddings=."
         )
+    check_width(len(pool.columns))
     return pool
 
 
@@ -67,6 +95,8 @@ def pool_beside(pool: Pool, values: Any, name: str) -> Pool:
 
 def array_beside(pool: Pool, source: Any, name: str) -> Pool:
     """An array or a ``.npy`` file of numbers, with a row for each row of ``pool``."""
+    if not is_streamed(source) and isinstance(source := loaded(source), pd.DataFrame | pd.Series):
+        source = pool_beside(pool, source, name).source.to_numpy(float, na_value=np.nan)
     other = _matched(pool, _array_pool(source, pool.runner), name)
     if other.source.dtype.kind not in "fiu":
         raise InputError(f"{name} must hold numbers, but holds {other.source.dtype}.")
@@ -79,7 +109,15 @@ def open_embeddings(pool: Pool, source: Any) -> Pool | None:
     vectors = array_beside(pool, source, "The embeddings")
     if len(shape := vectors.source.shape) != 2:
         raise InputError(f"The embeddings must have the shape (rows, width), not {shape}.")
+    check_width(shape[1] + (0 if pool.columns is None else len(pool.columns)))
     return vectors
+
+
+def with_embeddings(frame: pd.DataFrame, embeddings: np.ndarray | None) -> pd.DataFrame:
+    if embeddings is None:
+        return frame
+    names = [f"{EMBEDDING_PREFIX}{position}]" for position in range(embeddings.shape[1])]
+    return pd.concat([frame, pd.DataFrame(embeddings, frame.index, names, copy=False)], axis=1)
 
 
 def _matched(pool: Pool, other: Pool, name: str) -> Pool:
@@ -99,11 +137,9 @@ def _matched(pool: Pool, other: Pool, name: str) -> Pool:
 
 
 def _parquet_pool(path: Path, runner: Runner) -> Pool:
-    from trueup.pools.parquet import read_layout  # slow to import
-
-    layout = read_layout(path)
+    layout = ParquetRows(open_dataset(path))
     parts = _parts(layout.parts(chunk_rows(layout.width)))
-    columns, index = pd.Index(layout.whole.schema.names), pd.RangeIndex(len(layout.whole))
+    columns, index = pd.Index(layout.dataset.schema.names), pd.RangeIndex(len(layout))
     return Pool(None, parts, layout.width, columns, index, runner, layout)
 
 

@@ -5,7 +5,6 @@ import math
 import numpy as np
 
 from trueup.diagnostics.comparison import Score
-from trueup.inputs.units import time_values
 from trueup.reporting.findings import Answer, Run
 from trueup.residual.gate import MIN_UNITS
 from trueup.results import sentence
@@ -30,12 +29,13 @@ def percent(share: float) -> str:
 
 def answers(run: Run) -> tuple[Answer, ...]:
     first = ("Should I correct it?", "How much does correcting help?")
-    if run.problem.f0 is None:
+    if not run.has_black_box:
         first = ("Is there anything to learn?", "How much better is it than guessing?")
     return (
         Answer(first[0], *_verdict(run)),
         Answer(first[1], *_gain(run)),
         Answer("How good is the model?", *_quality(run)),
+        *_against_rival(run),
         Answer("Which rows can I accept?", *_acceptance(run)),
         Answer("What should I do next?", *_next_step(run)),
     )
@@ -61,7 +61,7 @@ def _verdict(run: Run) -> tuple[str, str]:
             f"The labels form {gate.units}, and at least {MIN_UNITS} are needed. This says nothing "
             "in f0's favour. The predictions are f0's own.",
         )
-    if run.problem.f0 is None:
+    if not run.has_black_box:
         return "Yes" if gate.is_open else "Not from these labels", (
             "With no black box, f0 gives every class the same probability. The probability that "
             f"the labels show more than that is {gate.probability_in_words()}."
@@ -107,19 +107,19 @@ def _gain(run: Run) -> tuple[str, str]:
 
 
 def _main_estimate(run: Run) -> RiskEstimate | None:
-    if run.estimates is None or run.problem.f0 is None:
+    if run.estimates is None or not run.has_black_box:
         return None
     return run.estimates.get("mse" if run.is_regression else "accuracy")
 
 
 def _quality(run: Run) -> tuple[str, str]:
     """The corrected model's held-out figure where it is in use, then f0's over all rows."""
-    score = _main_score(run) if run.gate.is_open or run.problem.f0 is None else None
+    score = _main_score(run) if run.gate.is_open or not run.has_black_box else None
     if score is None:
         return _black_box_quality(run)
     figure = number(score.corrected) if run.is_regression else percent(1 - score.corrected)
     short = f"{'RMSE' if run.is_regression else 'Accuracy'} {figure} on held-out labels"
-    if run.problem.f0 is None:
+    if not run.has_black_box:
         return short, "Those labels were drawn at random and did not train their own predictions."
     return short, "The black box alone: {}. {}".format(*_black_box_quality(run))
 
@@ -157,6 +157,24 @@ def _black_box_quality(run: Run) -> tuple[str, str]:
     return short, detail
 
 
+def _against_rival(run: Run) -> list[Answer]:
+    if run.versus is None:
+        return []
+    question = f"Is f0 better than {', '.join(map(str, run.problem.schema.named('versus')))}?"
+    found = run.versus.get("mse" if run.is_regression else "accuracy")
+    low, high = found.labels_only_interval if found.shifted else found.interval
+    is_clear, is_ahead = low > 0 or high < 0, (found.value < 0) == run.is_regression
+    short = ("Yes" if is_ahead else "No, it is worse") if is_clear else "The labels cannot tell"
+    scale, unit = (1, "") if run.is_regression else (100, " points")
+    value, start, end = (number(scale * figure) for figure in (found.value, low, high))
+    detail = (
+        f"f0's {'mean squared error' if run.is_regression else 'accuracy'} less the other's is "
+        f"{value}{unit}{' on the labelled rows' * found.shifted}. "
+        f"The {run.level:.0%} interval is {start} to {end}."
+    )
+    return [Answer(question, short, detail)]
+
+
 def _acceptance(run: Run) -> tuple[str, str]:
     guarantee = run.guarantee
     if guarantee is None:
@@ -178,10 +196,9 @@ def _acceptance(run: Run) -> tuple[str, str]:
 
 def _is_forecast(run: Run) -> bool:
     """Whether most of the pool comes after every label, so that it cannot be sampled yet."""
-    problem, labelled = run.problem, run.problem.labelled
-    if problem.structure["time"] is None or labelled.all():
+    times, labelled = run.problem.times, run.problem.labelled
+    if times is None or labelled.all():
         return False
-    times = time_values(problem.structure["time"], problem.X)
     return bool(np.mean(times[~labelled] >= np.nanmax(times[labelled])) > 0.5)
 
 

@@ -21,10 +21,10 @@ def checks(run: Run) -> tuple[Check, ...]:
 
 
 def _sampling_checks(run: Run) -> Iterator[Check]:
-    if run.problem.is_sample:
+    if len(run.problem) < run.problem.total_rows:
         finding = (
             f"They are those of the labelled rows and a random sample of the others: "
-            f"{len(run.problem.table):,} of {run.problem.total_rows:,}. The estimates of f0 and "
+            f"{len(run.problem):,} of {run.problem.total_rows:,}. The estimates of f0 and "
             "predictions.csv cover every row."
         )
         yield Check("The counts of rows are the whole table's", None, finding)
@@ -37,15 +37,15 @@ def _sampling_checks(run: Run) -> Iterator[Check]:
         reason = "There is no pool to compare with." if run.estimates else "All were chosen."
         yield Check(random, None, reason)
 
-    structure = run.problem.structure
-    kinds = [f"{key} ({structure[key]})" for key in ("groups", "time") if structure[key]]
+    named = run.problem.schema.named
+    kinds = [f"{key} ({name})" for key in ("groups", "time") for name in named(key)]
     finding = (
         f"{run.predictions.trueup_in_sample.sum():,} training labels form {run.gate.units:,} "
         f"independent units, allowing for {' and '.join(['copied rows', *kinds])}."
     )
     yield Check("There are enough independent labels", run.gate.has_enough_units, finding)
 
-    if run.problem.f0 is not None:
+    if run.has_black_box:
         missing = int(run.predictions.trueup_prediction.isna().sum())
         finding = f"{missing:,} rows have none. They are kept, with empty predictions."
         yield Check("Every row has an f0", not missing, finding if missing else "None is missing.")
@@ -83,7 +83,7 @@ def _classification_checks(run: Run) -> Iterator[Check]:
         not by_class,
         finding if by_class else "Their counts show no sign of sampling by class.",
     )
-    unseen = np.setdiff1d(np.arange(len(model.classes_)), model.class_encoder_.codes(run.problem.y))
+    unseen = np.setdiff1d(np.arange(len(model.classes_)), run.problem.labels)
     finding = (
         f"{len(unseen):,} of {len(model.classes_):,} classes have none, so f0 speaks for them."
     )
@@ -93,11 +93,11 @@ def _classification_checks(run: Run) -> Iterator[Check]:
 def second_look(run: Run) -> pd.DataFrame:
     """The labels that the other labels contradict most: row, label, expected and why."""
     rows, expected, reasons = (_far_numbers if run.is_regression else _unlikely_classes)(run)
-    table, problem = run.problem.table, run.problem
-    names = table.index if problem.id is None else table[problem.id]
+    table, labels = run.predictions, run.problem.labels[rows]
+    names = next((table[name] for name in run.problem.schema.named("id")), table.index)
     columns = {
         "row": names.to_numpy()[rows],
-        "label": problem.y.to_numpy()[rows],
+        "label": labels if run.is_regression else run.problem.classes[labels],
         "expected": expected,
         "reason": reasons,
     }

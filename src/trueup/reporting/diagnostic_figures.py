@@ -13,8 +13,8 @@ from matplotlib.ticker import MaxNLocator
 from trueup.diagnostics.error_profile import ErrorProfile
 from trueup.diagnostics.sensitivity import Sensitivity
 from trueup.errors import InputError
-from trueup.inputs.features import CATEGORY, DATE
 from trueup.inputs.rows import find_column
+from trueup.inputs.schema import CATEGORY, DATE
 from trueup.reporting.style import (
     ACCEPTED,
     BLACK_BOX,

@@ -9,7 +9,6 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from trueup.diagnostics.comparison import Comparison
-from trueup.inputs.cells import as_numbers
 from trueup.reporting.findings import Run
 from trueup.reporting.style import BLACK_BOX, CORRECTED, QUIET, WARNING
 
@@ -33,7 +32,7 @@ def run_figures(run: Run) -> Iterator[tuple[Figure, str]]:
         return
     if held_out:
         yield (
-            _reliability(held_out, run.problem.f0 is not None),
+            _reliability(held_out, run.has_black_box),
             "Reliability on held-out labels, in bins of equal size. Points below the diagonal "
             "are overconfident.",
         )
@@ -59,7 +58,7 @@ def _residuals(run: Run) -> Figure:
     residuals = (training.labels - training.f0)[shown]
     axes.plot(training.f0[shown], residuals, "o", color=QUIET, markersize=3, alpha=0.55, mew=0)
     if run.gate.is_open:
-        f0 = as_numbers(problem.X[problem.f0])
+        f0 = problem.f0
         rows = pd.DataFrame({"f0": f0, "shift": run.predictions.trueup_prediction.to_numpy() - f0})
         means = rows.groupby(np.ceil(15 * rows.f0.rank(pct=True))).mean()
         axes.plot(means.f0, means["shift"], ".-", color=CORRECTED, linewidth=2, label="corrected")

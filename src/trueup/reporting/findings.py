@@ -1,5 +1,6 @@
 """Everything that one run found."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cached_property
 from html import escape
@@ -11,7 +12,9 @@ from trueup.diagnostics.comparison import Comparison
 from trueup.diagnostics.cross_checks import CrossChecks, cross_checks
 from trueup.diagnostics.error_profile import ErrorProfile, where_wrong
 from trueup.diagnostics.sensitivity import Sensitivity, sensitivity
-from trueup.inputs.problem import REGRESSION, Problem
+from trueup.inputs.outcomes import REGRESSION
+from trueup.inputs.sample import Sample
+from trueup.reporting.roles import table_roles
 from trueup.residual.gate import Gate
 from trueup.results import Result
 from trueup.rewrite.estimates import Estimates
@@ -45,6 +48,8 @@ class Run(Result):
 
     Attributes
     ----------
+    problem
+        The table as it was read; ``problem.roles`` gives each column's role.
     model
         The fitted `ResidualRegressor` or `SelectiveClassifier`.
     predictions
@@ -53,11 +58,13 @@ class Run(Result):
         The corrected model against f0 on held-out labels; None if they are too few.
     estimates
         How good f0 is over all rows; None without random labels.
+    versus
+        f0's figures less those of the second black box, if one was named.
     answers, checks
         The report's first screen, and each assumption with the result of its check.
     """
 
-    problem: Problem
+    problem: Sample
     model: Any
     predictions: pd.DataFrame
     comparison: Comparison | None
@@ -66,6 +73,20 @@ class Run(Result):
     seed: int
     answers: tuple[Answer, ...] = ()
     checks: tuple[Check, ...] = ()
+    versus: Estimates | None = None
+    data_sha256: str = ""
+
+    @property
+    def target(self) -> Hashable:
+        return self.problem.schema.named("y")[0]
+
+    @property
+    def has_black_box(self) -> bool:
+        return bool(self.problem.schema.named("f0"))
+
+    @property
+    def roles(self) -> dict[Hashable, str]:
+        return table_roles(self.problem)
 
     @property
     def is_regression(self) -> bool:

@@ -14,6 +14,7 @@ from trueup.reporting.answers import number, percent
 from trueup.reporting.diagnostic_figures import plot
 from trueup.reporting.figures import run_figures
 from trueup.reporting.findings import Run
+from trueup.reporting.roles import columns_by_role
 from trueup.reporting.style import figure_style
 from trueup.reporting.summary import summary
 from trueup.storage import PathLike, replacing
@@ -50,7 +51,7 @@ def render(run: Run, document: dict[str, Any]) -> str:
         sweeps=sweeps,
         verdict_of_tests=run.cross_checks.headline(),
         notes=list(notes),
-        roles=run.problem.columns_by_role(),
+        roles=columns_by_role(run.problem),
     )
 
 

@@ -1,6 +1,8 @@
 """One look for every figure, whatever the user's own matplotlib settings are."""
 
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import contextmanager
+from threading import RLock
 
 import matplotlib.style
 from cycler import cycler
@@ -24,8 +26,12 @@ _SETTINGS = {
     # A column named "$ per unit $" is text, not mathematics.
     "text.parse_math": False,
 }
+# The settings belong to the process, so a second thread would save and restore ours.
+_lock = RLock()
 
 
-def figure_style() -> AbstractContextManager[None]:
+@contextmanager
+def figure_style() -> Iterator[None]:
     """Make and save figures inside this; the user's settings are back afterwards."""
-    return matplotlib.style.context(["default", _SETTINGS])
+    with _lock, matplotlib.style.context(["default", _SETTINGS]):
+        yield

@@ -1,6 +1,5 @@
 """A run as plain data: the contents of summary.json, which the report is drawn from too."""
 
-import hashlib
 import math
 import platform
 from dataclasses import asdict
@@ -10,7 +9,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from trueup.arrays import row_chunks
 from trueup.reporting.checks import second_look
 from trueup.reporting.findings import Run
 from trueup.rewrite.estimates import RiskEstimate
@@ -24,21 +22,23 @@ def summary(run: Run) -> dict[str, Any]:
     document = {
         "schema_version": SCHEMA_VERSION,
         "task": problem.task,
-        "target": problem.y.name,
-        "f0": [] if problem.f0 is None else np.atleast_1d(problem.f0),
+        "target": run.target,
+        "f0": problem.schema.named("f0"),
+        "missing": problem.schema.missing or [],
         "level": run.level,
         "rows": {
             "total": problem.total_rows,
-            "held": len(problem.table),
+            "held": len(problem),
             "labelled": problem.labelled.sum(),
             "chosen": (problem.labelled & problem.chosen).sum(),
             "without_f0": run.predictions.trueup_prediction.isna().sum(),
         },
-        "columns": problem.roles,
+        "columns": run.roles,
         "answers": [asdict(answer) for answer in run.answers],
         "gate": gate.to_frame().iloc[0].to_dict(),
         "comparison": _comparison(run),
         "estimates": [_estimate(estimate) for estimate in run.estimates or ()],
+        "versus": [_estimate(estimate) for estimate in run.versus or ()],
         "guarantee": guarantee
         and asdict(guarantee)
         | {"holds": guarantee.holds, "min_probability": guarantee.min_probability},
@@ -54,7 +54,7 @@ def summary(run: Run) -> dict[str, Any]:
         "second_look": second_look(run),
         "provenance": {
             "seed": run.seed,
-            "data_sha256": _data_hash(run),
+            "data_sha256": run.data_sha256,
             "versions": {"python": platform.python_version()}
             | {name: version(name) for name in ("trueup", "numpy", "scipy", "pandas")},
         },
@@ -81,28 +81,6 @@ def _estimate(estimate: RiskEstimate) -> dict[str, Any]:
         "n_labels effective_labels population shifted notes"
     )
     return {name: getattr(estimate, name) for name in names.split()}
-
-
-def _data_hash(run: Run) -> str:
-    """Of the labels and the columns in use, so a file's format and unused columns do not count."""
-    digest = hashlib.sha256()
-    used = run.problem.X.assign(trueup_label=run.problem.y)
-    numbers = used.select_dtypes(["number", "bool"])
-    for rows in row_chunks(len(used), 10_000):
-        digest.update(numbers.iloc[rows].to_numpy(float, na_value=np.nan).tobytes())
-    for _, column in used.drop(columns=numbers.columns).items():
-        digest.update(_cell_hashes(column).tobytes())
-    return digest.hexdigest()
-
-
-def _cell_hashes(column: pd.Series) -> np.ndarray:
-    codes: Any = slice(None)
-    # Other cells may be arrays, or equal and yet written differently, as 1 and True are.
-    if column.dtype != object and not isinstance(column.dtype, pd.ArrowDtype):
-        codes, distinct = pd.factorize(column, use_na_sentinel=False)
-        column = pd.Series(distinct)
-    cells = column.map(lambda c: np.asarray(c).tobytes() if np.ndim(c) else str(c))
-    return pd.util.hash_array(cells.to_numpy(object))[codes]
 
 
 def _plain(value: Any) -> Any:

@@ -1,6 +1,7 @@
 """What the estimators share: cloning with a fitted black box, column bookkeeping and saving."""
 
 import copy
+from collections.abc import Hashable, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -12,6 +13,9 @@ from sklearn.utils.validation import check_is_fitted
 from trueup import storage
 from trueup.errors import InputError
 from trueup.inputs.black_box import is_code
+from trueup.inputs.new_rows import Call
+from trueup.inputs.reading import Reading, read_sample
+from trueup.inputs.sample import Sample
 
 
 class SavedEstimator(BaseEstimator):
@@ -42,23 +46,50 @@ class SavedEstimator(BaseEstimator):
             if (value := getattr(self, name)) not in allowed:
                 raise InputError(f"{name} must be one of {allowed}, not {value!r}.")
 
-    def _remember_columns(self, frame: pd.DataFrame) -> None:
-        if len(frame) == 0:
-            raise InputError("X has no rows.")
-        self.n_features_in_ = frame.shape[1]
+    def _remember_columns(self, names: Sequence[Hashable]) -> None:
+        self.n_features_in_ = len(names)
         self.__dict__.pop("feature_names_in_", None)
-        if frame.shape[1] and all(isinstance(name, str) for name in frame.columns):
-            self.feature_names_in_ = np.array(frame.columns, dtype=object)
+        if len(names) and all(isinstance(name, str) for name in names):
+            self.feature_names_in_ = np.array(names, dtype=object)
 
-    def _check_columns(self, frame: pd.DataFrame) -> None:
+    def fit_sample(self, sample: Sample) -> Self:
+        """`fit`, for inputs that have been read already."""
+        # A refit that fails halfway must not leave a mixture of two models that looks fitted.
+        self._forget()
+        try:
+            self._fit(sample)
+        except BaseException:
+            self._forget()
+            raise
+        self._remember_columns(sample.schema.in_use)
+        return self
+
+    def _fit(self, sample: Sample) -> None:
+        raise NotImplementedError
+
+    def _forget(self) -> None:
+        for name in [name for name in vars(self) if name.endswith("_") and name[0] != "_"]:
+            delattr(self, name)
+
+    def _read_and_fit(self, X: Any, reading: Reading, **arguments: Any) -> Self:
+        self._forget()
+        sample = read_sample(X, reading, **arguments)
+        self.fit_sample(sample)
+        self._remember_columns([column.name for column in sample.schema.columns])
+        return self
+
+    def _call(self, **arguments: Any) -> Call:
         """Named columns are matched by name later; unnamed ones must be as many as fitted."""
         check_is_fitted(self)
-        named = hasattr(self, "feature_names_in_") and not isinstance(frame.columns, pd.RangeIndex)
-        if not named and frame.shape[1] not in (0, self.n_features_in_):
+        call = Call.of(**arguments)
+        columns = call.frame.columns
+        is_bare = isinstance(columns, pd.RangeIndex) and not hasattr(arguments["X"], "columns")
+        if is_bare and len(columns) not in (0, self.n_features_in_):
             raise InputError(
-                f"X has {frame.shape[1]} features, but {type(self).__name__} is expecting "
+                f"X has {len(columns)} features, but {type(self).__name__} is expecting "
                 f"{self.n_features_in_} features as input."
             )
+        return call
 
 
 class BlackBoxEstimator(SavedEstimator):

@@ -3,26 +3,30 @@
 from collections.abc import Collection
 from contextlib import nullcontext
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
-import pandas as pd
 from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from trueup.arrays import Bools, Floats, Ints, row_chunks
 from trueup.errors import InputError
-from trueup.inputs.black_box import call_black_box
-from trueup.inputs.classes import VERDICT, ClassData, class_shares, read_classes
-from trueup.inputs.features import CATEGORY, FeatureEncoder, Features
-from trueup.inputs.rows import as_frame, check_share, row_flags, row_values
-from trueup.inputs.units import find_units, structure_columns
+from trueup.inputs.classes import ClassEncoder, class_shares
+from trueup.inputs.containers import loaded_together
+from trueup.inputs.features import FeatureEncoder
+from trueup.inputs.missing import Missing
+from trueup.inputs.new_rows import NewRows
+from trueup.inputs.outcomes import CLASSIFICATION
+from trueup.inputs.reading import Reading, read_sample
+from trueup.inputs.rows import as_frame, check_share, row_values
+from trueup.inputs.sample import Sample
+from trueup.inputs.schema import CATEGORY
 from trueup.residual import nuts, nystrom
 from trueup.residual.base import BlackBoxEstimator
 from trueup.residual.classification import limits, sites
 from trueup.residual.classification.basis import Basis, Design
 from trueup.residual.classification.correction import Correction
-from trueup.residual.classification.label_set import LabelledRows, LabelSet
+from trueup.residual.classification.label_set import LabelSet
 from trueup.residual.classification.sampling import looks_sampled_by_class
 from trueup.residual.gate import Gate, check_threshold
 from trueup.residual.prior import check_basis_size
@@ -49,8 +53,8 @@ class ResidualClassifier(ClassifierMixin, BlackBoxEstimator):
     sampling : {"auto", "random", "by_class"}
         How the labelled rows were drawn. "auto" means by class if the counts plainly say so.
     class_prior : (classes,), optional
-        The pool's class shares. Given these, the labels' own class counts are not used, as for
-        sampling by class. By default they are estimated.
+        The pool's class shares, or a `ClassPrior`, whose mean is used. Given these, the labels' own
+        class counts are not used, as for sampling by class. By default they are estimated.
     logits
         f0 holds logits or log-probabilities.
     categorical
@@ -66,6 +70,9 @@ class ResidualClassifier(ClassifierMixin, BlackBoxEstimator):
         "auto" is Laplace's method for the weights and biases. "nuts" samples them.
     draws
         The length of each of NUTS's four chains, and of its warm-up.
+    missing
+        Codes that stand for a missing value, such as -999. By default a plain one among the labels
+        or in f0 is an error; "none" says that there are none.
 
     Attributes
     ----------
@@ -95,6 +102,7 @@ class ResidualClassifier(ClassifierMixin, BlackBoxEstimator):
         basis_size: int | None = None,
         inference: str = "auto",
         draws: int = 500,
+        missing: Missing = None,
     ) -> None:
         self.f0 = f0
         self.classes = classes
@@ -107,6 +115,7 @@ class ResidualClassifier(ClassifierMixin, BlackBoxEstimator):
         self.basis_size = basis_size
         self.inference = inference
         self.draws = draws
+        self.missing = missing
 
     def fit(
         self,
@@ -130,8 +139,12 @@ class ResidualClassifier(ClassifierMixin, BlackBoxEstimator):
             Rows that depend on one another, when each was observed, and which labels were
             picked by their covariates or f0 instead of at random.
         """
+        structure = {"groups": groups, "time": time, "chosen": chosen}
+        return self._read_and_fit(X, self.reading(), y=y, f0=f0, **structure)
+
+    def _fit(self, sample: Sample) -> None:
         check_threshold(self.threshold)
-        _, data, label_set = self._prepare(X, y, f0, groups, time, chosen)
+        label_set, entries = self._prepare(sample)
         everyone = np.arange(len(label_set.f0))
         with small_matrices(len(everyone)):
             gate = label_set.gate(self.threshold, self.seed_)
@@ -139,23 +152,32 @@ class ResidualClassifier(ClassifierMixin, BlackBoxEstimator):
             held_out = label_set.out_of_fold(self.seed_)
         self.convergence_ = self.chains_.convergence if self.chains_ else None
         self.calibration_ = label_set.calibration(gate.blend(label_set.f0, held_out))
-        self.out_of_fold_proba_ = np.full((data.labelled.sum(), len(self.classes_)), np.nan)
-        self.out_of_fold_proba_[data.has_f0[data.labelled]] = held_out[label_set.units.copy_of]
+        self.out_of_fold_proba_ = np.full((sample.labelled.sum(), len(self.classes_)), np.nan)
+        self.out_of_fold_proba_[sample.has_f0[sample.labelled]] = held_out[entries]
         self.gate_ = gate
-        return self
+
+    def reading(self) -> Reading:
+        """What this estimator's settings say of its inputs."""
+        return Reading(
+            CLASSIFICATION,
+            self.classes,
+            self.logits,
+            # scikit-learn's scorers, which only this form can serve, take the classes to be sorted.
+            sort_classes=self.f0 is not None,
+            source=self.f0,
+            categorical=self.categorical,
+            missing=self.missing,
+        )
 
     def predict_proba(self, X: Any, f0: Any = None) -> Floats:
         """(rows, classes) probabilities: f0 itself while the gate is shut; NaN without f0."""
-        check_is_fitted(self)
-        frame = as_frame(X, f0)
-        self._check_columns(frame)
-        output = call_black_box(self.f0, f0, X, frame, probabilities=True)
-        probabilities = self.class_encoder_.probabilities(output, frame)
-        self.encoder_.check_filled(frame)
+        return self.predict_rows(self._read(X=X, f0=f0))
+
+    def predict_rows(self, rows: Sample | NewRows) -> Floats:
+        """`predict_proba`, for rows that have been read already."""
         if not self.gate_.is_open:
-            return probabilities
-        corrected = self._corrected([self.correction_], frame, probabilities)[0]
-        return self.gate_.blend(probabilities, corrected)
+            return rows.f0.copy()
+        return self.gate_.blend(rows.f0, self._corrected([self.correction_], rows)[0])
 
     def predict(self, X: Any, f0: Any = None) -> np.ndarray:
         """The likeliest class of each row; None where f0 is missing."""
@@ -177,15 +199,10 @@ class ResidualClassifier(ClassifierMixin, BlackBoxEstimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, f0: Any = None) -> float:
         """Accuracy on the labelled rows. A row without f0 counts as wrong."""
-        probabilities = self.predict_proba(X, f0)
-        labels = self.class_encoder_.codes(row_values(y, as_frame(X, f0, y), "y"))
-        right = (probabilities.argmax(axis=1) == labels) & ~np.isnan(probabilities[:, 0])
-        weights = (labels >= 0) * (1.0 if sample_weight is None else np.asarray(sample_weight))
-        if not weights.any():
-            raise InputError("No row has a label to score against.")
-        return float(np.average(right, weights=weights))
+        rows = self._read(X=X, f0=f0, y=y, sample_weight=sample_weight)
+        right = (self.predict_rows(rows).argmax(axis=1) == rows.labels) & ~np.isnan(rows.f0[:, 0])
+        return float(np.average(right, weights=rows.weights))
 
-    @small_matrices()
     def cross_fit(
         self,
         X: Any,
@@ -202,17 +219,25 @@ class ResidualClassifier(ClassifierMixin, BlackBoxEstimator):
         ``folds`` numbers each row's fold from 0; a label marked -1 is in every fit. No gate is
         applied, and this estimator is left as it was.
         """
-        model = self.__sklearn_clone__()
-        frame, data, label_set = model._prepare(X, y, f0, groups, time, chosen)
-        numbers = row_values(folds, frame, "folds").to_numpy()
+        given = loaded_together({"X": X, "y": y, "f0": f0, "folds": folds})
+        numbers = row_values(given.pop("folds"), as_frame(*given.values()), "folds").to_numpy()
         if numbers.dtype.kind not in "iu" or numbers.max() < 0:
             raise InputError("folds must give each row a whole number from 0, or -1 for no fold.")
-        label_folds, everyone = numbers[data.labelled & data.has_f0], np.arange(len(label_set.f0))
-        corrections = []
-        for fold in range(numbers.max() + 1):
-            rows = np.delete(everyone, label_set.units.copy_of[label_folds == fold])
-            corrections.append(model._correction(label_set, rows)[0])
-        return model._corrected(corrections, frame, data.probabilities)
+        structure = {"groups": groups, "time": time, "chosen": chosen}
+        sample = read_sample(reading=self.reading(), **given, **structure)
+        return self.cross_fit_sample(sample, numbers)
+
+    @small_matrices()
+    def cross_fit_sample(self, sample: Sample, folds: Ints) -> Floats:
+        """`cross_fit`, for inputs that have been read already."""
+        model = self.__sklearn_clone__()
+        label_set, entries = model._prepare(sample)
+        label_folds, everyone = folds[sample.usable], np.arange(len(label_set.f0))
+        corrections = [
+            model._correction(label_set, np.delete(everyone, entries[label_folds == fold]))[0]
+            for fold in range(folds.max() + 1)
+        ]
+        return model._corrected(corrections, sample)
 
     def label_set(self, stretch: float = 1.0) -> LabelSet:
         """The labelled rows as they were fitted, less the pool, for diagnostics that refit them.
@@ -220,86 +245,66 @@ class ResidualClassifier(ClassifierMixin, BlackBoxEstimator):
         ``stretch`` multiplies the kernels' length scales.
         """
         check_is_fitted(self)
-        return self.labelled_.label_set(self.basis_, stretch)[0]
+        found = LabelSet.of(self.labelled_, self.basis_, self.basis_rows_, stretch)[0]
+        return (
+            found if self.shares_ is None else found.with_shares(self.shares_, self.expected_bias_)
+        )
+
+    @property
+    def encoder_(self) -> FeatureEncoder:
+        """``encoder_.roles`` says how each column was read."""
+        return self.labelled_.encoder
+
+    @property
+    def class_encoder_(self) -> ClassEncoder:
+        return cast(ClassEncoder, self.labelled_.class_encoder)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "gate_")
 
-    def _prepare(
-        self, X: Any, y: Any, f0: Any, groups: Any, time: Any, chosen: Any
-    ) -> tuple[pd.DataFrame, ClassData, LabelSet]:
-        """Check the inputs, and fit everything that needs no labels."""
-        frame, data, labelled = self._read(X, y, f0, groups, time, chosen)
-        # A basis expansion shares the cores out itself.
-        with small_matrices() if labelled.basis_rows is None else nullcontext():
-            label_set, self.coordinates_ = labelled.label_set(self.basis_)
-            label_set = self._as_sampled(label_set, frame, data)
-        expected_bias = label_set.training.expected_bias
-        self.labelled_ = replace(labelled, shares=label_set.shares, expected_bias=expected_bias)
-        self.sampling_ = "random" if label_set.shares is None else "by_class"
-        return frame, data, label_set
+    def _read(self, **arguments: Any) -> NewRows:
+        return self._call(**arguments).read(self.f0, self.encoder_, self.class_encoder_)
 
-    @small_matrices()
-    def _read(
-        self, X: Any, y: Any, f0: Any, groups: Any, time: Any, chosen: Any
-    ) -> tuple[pd.DataFrame, ClassData, LabelledRows]:
+    def _prepare(self, sample: Sample) -> tuple[LabelSet, Ints]:
+        """Fit everything that needs no labels. Also gives each usable label's row in the set."""
         self._check_choices(_CHOICES)
         check_basis_size(self.basis_size, limits.LARGEST_EXACT_FIT)
         nuts.check_draws(self.draws)
-        # A refit that fails halfway must not leave a mixture of two models that looks fitted.
-        self.__dict__.pop("gate_", None)
-        frame = as_frame(X, y, f0)
-        self._remember_columns(frame)
-        output = call_black_box(self.f0, f0, X, frame, probabilities=True)
-        # scikit-learn's scorers, which only this form can serve, take the classes to be sorted.
-        sort = self.f0 is not None
-        data = read_classes(y, output, frame, classes=self.classes, logits=self.logits, sort=sort)
-        usable = data.labelled & data.has_f0
-        if not usable.any():
+        if not (count := int(sample.usable.sum())):
             raise InputError("f0 is missing for every labelled row. Label some rows that have it.")
-        limits.check_labels(int(usable.sum()), len(data.classes), self.basis_size, self.inference)
-        self.class_encoder_, self.classes_ = data.encoder, data.classes
+        limits.check_labels(count, len(sample.classes), self.basis_size, self.inference)
+        self.classes_ = sample.classes
         self.seed_ = int(np.random.default_rng(self.random_state).integers(2**31))
+        some = self._some_of(sample.has_f0)
+        levels = [len(column.levels) for column in sample.schema.with_role(CATEGORY)]
+        with small_matrices():
+            self.basis_ = Basis.fit(
+                sample.features[some],
+                sample.f0[some],
+                levels,
+                sample.encoder.is_embedding,
+                self.seed_,
+            )
+        rows, entries = sample.distinct(sample.usable)
+        self.labelled_, self.basis_rows_ = self._with_basis(sample[rows])
+        # A basis expansion shares the cores out itself.
+        with small_matrices() if self.basis_rows_ is None else nullcontext():
+            label_set, self.coordinates_ = LabelSet.of(
+                self.labelled_, self.basis_, self.basis_rows_
+            )
+            label_set = self._as_sampled(label_set, sample)
+        self.shares_, self.expected_bias_ = label_set.shares, label_set.training.expected_bias
+        self.sampling_ = "random" if label_set.shares is None else "by_class"
+        return label_set, entries
 
-        exclude = structure_columns(frame, y=y, groups=groups, chosen=chosen)
-        exclude |= dict.fromkeys(output.columns if output else (), "it is f0")
-        self.encoder_ = FeatureEncoder.fit(
-            frame, data.labelled, categorical=self.categorical, exclude=exclude
-        )
-        sample = self._sample(data.has_f0)
-        levels = [len(column.levels) for column in self.encoder_.with_role(CATEGORY)]
-        self.basis_ = Basis.fit(
-            self.encoder_.transform(frame.iloc[sample]),
-            data.probabilities[sample],
-            levels,
-            self.encoder_.is_embedding,
-            self.seed_,
-        )
-        # Rows with nothing but a verdict tie by chance, however closely their labels follow it.
-        only_verdicts = data.encoder.form == VERDICT and len(exclude) == frame.shape[1]
-        marks = np.arange(len(frame)) if only_verdicts else data.probabilities
-        units = find_units(frame, usable, data.labels, marks, groups, time)
-        features, basis_rows = self._labelled_features(frame, units.rows)
-        labelled = LabelledRows(
-            **vars(units),
-            **vars(features),
-            basis_rows=basis_rows,
-            labels=data.labels[units.rows],
-            f0=data.probabilities[units.rows],
-            is_sampled=~row_flags(chosen, frame, "chosen")[units.rows],
-        )
-        return frame, data, labelled
-
-    def _labelled_features(self, frame: pd.DataFrame, rows: Ints) -> tuple[Features, Ints | None]:
-        """The rows' covariates, in single precision for a basis expansion, and its basis rows."""
-        size = limits.basis_size(len(rows), self.basis_size)
+    def _with_basis(self, labelled: Sample) -> tuple[Sample, Ints | None]:
+        """The labels, in single precision for a basis expansion, and its basis rows."""
+        size = limits.basis_size(len(labelled), self.basis_size)
         if size is None:
-            return self.encoder_.transform(frame.iloc[rows]), None
-        parts = (self.encoder_.transform(frame.iloc[rows[s]]) for s in row_chunks(len(rows), 8192))
-        fields = [(part.numeric.astype(np.float32), part.codes, part.days) for part in parts]
-        features = Features(*map(np.concatenate, zip(*fields, strict=True)))
+            return labelled, None
+        features = replace(labelled.features, numeric=labelled.features.numeric.astype(np.float32))
         rng = np.random.default_rng([self.seed_, 1])
-        return features, nystrom.basis_rows(features.codes, size, rng)
+        return replace(labelled, features=features), nystrom.basis_rows(features.codes, size, rng)
 
     def _correction(self, label_set: LabelSet, rows: Ints) -> tuple[Correction, nuts.Chains | None]:
         """The posterior given the labels of ``rows``, and NUTS's chains if it was asked for."""
@@ -313,41 +318,40 @@ class ResidualClassifier(ClassifierMixin, BlackBoxEstimator):
         )
         return label_set.correction(terms, sites.parameters(chains.flat_sites)), chains
 
-    def _as_sampled(self, label_set: LabelSet, frame: pd.DataFrame, data: ClassData) -> LabelSet:
+    def _as_sampled(self, label_set: LabelSet, sample: Sample) -> LabelSet:
         """Allow for sampling by class, with the best class shares to be had."""
         stated = None if self.class_prior is None else class_shares(self.class_prior, self.classes_)
-        counts, in_pool = label_set.class_counts, data.has_f0 & ~data.labelled
+        counts, in_pool = label_set.class_counts, sample.has_f0 & ~sample.labelled
         declared = self.sampling == "by_class" or stated is not None
         detected = self.sampling == "auto" and looks_sampled_by_class(counts)
         if not (counts.any() and (declared or detected)):
             return label_set
         if in_pool.sum() < counts.sum():
             return label_set.by_class(stated, None)
-        pool = self._design(frame, data.probabilities, self._sample(in_pool))
-        return label_set.by_class(stated, pool)
+        return label_set.by_class(stated, self._design(sample, self._some_of(in_pool)))
 
-    def _sample(self, eligible: Bools) -> Ints:
+    def _some_of(self, eligible: Bools) -> Ints:
         rows = np.random.default_rng(self.seed_).permutation(np.flatnonzero(eligible))
         return np.sort(rows[:POOL_SAMPLE])
 
-    def _design(self, frame: pd.DataFrame, f0: Floats, rows: Ints) -> Design:
-        features = self.encoder_.transform(frame.iloc[rows])
-        return self.basis_.design(features, f0[rows], self.coordinates_)[0]
+    def _design(self, table: Sample | NewRows, rows: Ints) -> Design:
+        return self.basis_.design(table.features[rows], table.f0[rows], self.coordinates_)[0]
 
-    def _corrected(self, corrections: list[Correction], frame: pd.DataFrame, f0: Floats) -> Floats:
+    def _corrected(self, corrections: list[Correction], table: Sample | NewRows) -> Floats:
         """(corrections, rows, classes) probabilities, in chunks of bounded size."""
+        f0 = table.f0
         result = np.full((len(corrections), *f0.shape), np.nan)
         present = np.flatnonzero(~np.isnan(f0[:, 0]))
         width = 8 * f0.shape[1] + max(map(len, corrections[0].duals)) + len(corrections[0].slopes)
         for chunk in row_chunks(len(present), int(np.clip(2_000_000 // width, 128, 2048))):
-            design = self._design(frame, f0, present[chunk])
+            design = self._design(table, present[chunk])
             for out, correction in zip(result, corrections, strict=True):
                 out[present[chunk]] = correction.probabilities(design)
         return result
 
 
-def gate_alone(model: ResidualClassifier, X: Any, y: Any, f0: Any, groups: Any, time: Any) -> Gate:
+def gate_alone(model: ResidualClassifier, sample: Sample) -> Gate:
     """The gate that ``model.fit`` would give, without the cost of fitting what predicts."""
-    label_set = model._prepare(X, y, f0, groups, time, None)[2]
+    label_set = model._prepare(sample)[0]
     with small_matrices(len(label_set.f0)):
         return label_set.gate(model.threshold, model.seed_)

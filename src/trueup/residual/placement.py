@@ -6,8 +6,9 @@ from typing import Self
 import numpy as np
 
 from trueup.arrays import Floats
-from trueup.inputs.features import DATE, NUMBER, FeatureEncoder, Features
-from trueup.inputs.units import Units
+from trueup.inputs.features import Features
+from trueup.inputs.sample import Sample
+from trueup.inputs.schema import CATEGORY, DATE, NUMBER
 from trueup.residual.regression.domain import Domain
 from trueup.residual.regression.kernels import Points
 from trueup.residual.training import Scales
@@ -22,30 +23,24 @@ class Placement:
     time_column: int | None
 
     @classmethod
-    def of_labels(
-        cls,
-        encoder: FeatureEncoder,
-        scales: Scales,
-        features: Features,
-        linked_f0: Floats,
-        units: Units,
-        groups_in_X: bool,
-    ) -> tuple[Self, Points]:
+    def of_labels(cls, known: Sample, scales: Scales, linked_f0: Floats) -> tuple[Self, Points]:
         """With the labels' own points, which alone know groups and times from outside X."""
+        features = known.features
         own_times = (
             position
             for position, days in enumerate(features.days.T)
-            if units.times is None or np.array_equal(days, units.times, equal_nan=True)
+            if known.times is None or np.array_equal(days, known.times, equal_nan=True)
         )
         time_column = next(own_times, None)
-        times = _times(features, time_column) if units.times is None else units.times
+        times = _times(features, time_column) if known.times is None else known.times
         numbers = _numbers(features, linked_f0, scales)
-        scalars = encoder.with_role(NUMBER, DATE)
+        scalars = known.schema.with_role(NUMBER, DATE)
         is_date = np.zeros(numbers.shape[1], dtype=bool)
         is_date[1 : 1 + len(scalars)] = [column.role == DATE for column in scalars]
         domain, codes = Domain.around(numbers, is_date, times), features.codes
-        if units.groups is not None and not groups_in_X:
-            codes = np.column_stack([codes, units.groups])
+        is_category = any("groups" in each.purposes for each in known.schema.with_role(CATEGORY))
+        if known.groups is not None and not is_category:
+            codes = np.column_stack([codes, known.units])
         return cls(scales, domain, time_column), domain.points(numbers, codes, times)
 
     def points(self, features: Features, linked_f0: Floats, categories: int) -> Points:

@@ -5,10 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from trueup.arrays import Bools, Floats, Ints, row_chunks
-from trueup.inputs.features import FeatureEncoder, Features
+from trueup.inputs.features import FeatureRows, Features
 from trueup.residual.placement import Placement
 from trueup.residual.regression.kernels import Points, block_rows
 from trueup.residual.training import Link, Training
@@ -29,13 +28,12 @@ class Predictor:
     Its methods take a table and its (rows,) values of f0, and skip the rows that have none.
     """
 
-    encoder: FeatureEncoder
     link: Link
     placement: Placement
     posterior: Any
     weight: float
 
-    def predictions(self, frame: pd.DataFrame, black_box: Floats) -> Floats:
+    def predictions(self, table: FeatureRows, black_box: Floats) -> Floats:
         def of_part(features: Features, f0: Floats) -> list[Floats]:
             points = self._points(features, f0)
             if self.link.is_log:
@@ -44,19 +42,19 @@ class Predictor:
 
         predictions = black_box.copy()
         if self.weight:
-            self._fill([predictions], of_part, frame, black_box)
+            self._fill([predictions], of_part, table, black_box)
         return predictions
 
-    def outside(self, frame: pd.DataFrame, black_box: Floats) -> Bools:
+    def outside(self, table: FeatureRows, black_box: Floats) -> Bools:
         def of_part(features: Features, f0: Floats) -> list[Bools]:
             return [self.placement.excess(features, self.link(f0)) > 1]
 
-        outside = np.zeros(len(frame), dtype=bool)
-        self._fill([outside], of_part, frame, black_box)
+        outside = np.zeros(len(table), dtype=bool)
+        self._fill([outside], of_part, table, black_box)
         return outside
 
     def with_intervals(
-        self, frame: pd.DataFrame, black_box: Floats, quantiles: Floats
+        self, table: FeatureRows, black_box: Floats, quantiles: Floats
     ) -> tuple[Floats, Floats, Bools]:
         """`predictions`, (rows, 2) bounds at ``quantiles`` of `standard_errors`, and `outside`."""
 
@@ -66,11 +64,11 @@ class Predictor:
             means = self._means(f0, correction, spread) if self.weight else f0
             return [means, self._bounds(f0, correction, spread, excess, quantiles), excess > 1]
 
-        predictions, bounds = black_box.copy(), np.full((len(frame), 2), np.nan)
-        outside = np.zeros(len(frame), dtype=bool)
+        predictions, bounds = black_box.copy(), np.full((len(table), 2), np.nan)
+        outside = np.zeros(len(table), dtype=bool)
         # The posterior prepares itself on first use, which every thread would repeat.
         self.posterior.correction_and_spread(self.posterior.basis[:0])
-        self._fill([predictions, bounds, outside], of_part, frame, black_box)
+        self._fill([predictions, bounds, outside], of_part, table, black_box)
         return predictions, bounds, outside
 
     def standard_errors(self, known: Training) -> Floats:
@@ -87,7 +85,7 @@ class Predictor:
         self,
         outputs: list[Any],
         of_part: Callable[[Features, Floats], list[Any]],
-        frame: pd.DataFrame,
+        table: FeatureRows,
         black_box: Floats,
     ) -> None:
         def fill_part(part: _Part) -> None:
@@ -96,16 +94,16 @@ class Predictor:
                 output[rows] = values
 
         with workers() as threads:
-            for _ in threads.map(fill_part, self._parts(frame, black_box)):
+            for _ in threads.map(fill_part, self._parts(table, black_box)):
                 pass
 
-    def _parts(self, frame: pd.DataFrame, black_box: Floats) -> Iterator[_Part]:
+    def _parts(self, table: FeatureRows, black_box: Floats) -> Iterator[_Part]:
         """The positions, features and f0 of the rows that have an f0."""
         basis = self.posterior.basis
         block = block_rows(len(basis))
         blocks = max(1, _PIECE_CELLS // max(basis.linear.shape[1], 40) // block)
-        for piece in row_chunks(len(frame), blocks * block):
-            features, f0 = self.encoder.transform(frame.iloc[piece]), black_box[piece]
+        for piece in row_chunks(len(table), blocks * block):
+            features, f0 = table[piece], black_box[piece]
             known = np.flatnonzero(np.isfinite(f0))
             if len(known) < len(f0):
                 features, f0 = features[known], f0[known]

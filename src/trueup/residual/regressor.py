@@ -10,14 +10,14 @@ from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_is_fitted
 
-from trueup.arrays import Bools, Floats, Ints
+from trueup.arrays import Bools, Floats
 from trueup.errors import InputError
-from trueup.inputs.black_box import call_black_box, numeric_output
-from trueup.inputs.cells import as_numbers
-from trueup.inputs.features import FeatureEncoder
-from trueup.inputs.labels import numeric_labels
-from trueup.inputs.rows import as_frame, check_share, find_column, row_flags, row_values
-from trueup.inputs.units import find_units, structure_columns
+from trueup.inputs.missing import Missing
+from trueup.inputs.new_rows import NewRows
+from trueup.inputs.outcomes import REGRESSION
+from trueup.inputs.reading import Reading
+from trueup.inputs.rows import check_share
+from trueup.inputs.sample import Sample
 from trueup.residual import sampled
 from trueup.residual.base import BlackBoxEstimator
 from trueup.residual.gate import Gate, check_threshold
@@ -33,7 +33,6 @@ from trueup.residual.yes_no import two_values, yes_no_gate
 from trueup.storage import storable
 from trueup.threads import small_matrices
 
-MAX_LABELS = 100_000
 _CHOICES: dict[str, tuple[str, ...]] = {
     "link": ("identity", "log"),
     "noise": NOISES,
@@ -66,6 +65,9 @@ class ResidualRegressor(RegressorMixin, BlackBoxEstimator):
         "auto" uses the closed form where there is one: normal noise without ``label_error``.
     draws
         The length of each of NUTS's four chains, and of its warm-up.
+    missing
+        Codes that stand for a missing value, such as -999. By default a plain one among the labels
+        or in f0 is an error; "none" says that there are none.
 
     Attributes
     ----------
@@ -91,6 +93,7 @@ class ResidualRegressor(RegressorMixin, BlackBoxEstimator):
         noise: str = "normal",
         inference: str = "auto",
         draws: int = 500,
+        missing: Missing = None,
     ) -> None:
         self.prior = prior
         self.threshold = threshold
@@ -101,6 +104,7 @@ class ResidualRegressor(RegressorMixin, BlackBoxEstimator):
         self.noise = noise
         self.inference = inference
         self.draws = draws
+        self.missing = missing
 
     def fit(
         self,
@@ -131,43 +135,34 @@ class ResidualRegressor(RegressorMixin, BlackBoxEstimator):
         label_error : (rows,) or a column name, optional
             Each label's known standard error. Intervals are then for a label without it.
         """
+        reading = Reading(
+            REGRESSION, source=self.f0, categorical=self.categorical, missing=self.missing
+        )
+        structure = {"groups": groups, "time": time, "chosen": chosen, "label_error": label_error}
+        return self._read_and_fit(X, reading, y=y, f0=f0, **structure)
+
+    def _fit(self, sample: Sample) -> None:
         check_threshold(self.threshold)
         self._check_choices(_CHOICES)
-        # A refit that fails halfway must not leave a mixture of two models that looks fitted.
-        self.__dict__.pop("errors_", None)
         prior = self.prior or Prior()
-        frame = as_frame(X, y, f0)
-        self._remember_columns(frame)
-        labels = numeric_labels(y, frame)
-        output = call_black_box(self.f0, f0, X, frame)
-        black_box = numeric_output(output, frame)
-        labelled = _usable_labels(labels, black_box)
-        units = find_units(frame, labelled, labels, black_box, groups, time)
-        is_log, rows = self.link == "log", units.rows
+        labels, black_box, labelled = sample.labels, sample.f0, sample.usable
+        if not labelled.any():
+            raise InputError("No row has both a label and a value of f0.")
+        rows, entries = sample.distinct(labelled)
+        known, is_log = sample[rows], self.link == "log"
         self.link_ = link = Link.log(labels[labelled], black_box) if is_log else Link()
-        residuals = link(labels[rows]) - link(black_box[rows])
-        known_error = _label_errors(label_error, frame, rows)
+        residuals = link(known.labels) - link(known.f0)
+        known_error = np.zeros(len(rows)) if known.label_error is None else known.label_error
         needs_nuts = self.inference == "nuts" or self.noise != "normal" or known_error.any()
         if needs_nuts:
             sampled.check_labels(residuals)
 
-        exclude = structure_columns(frame, y=y, chosen=chosen, label_error=label_error)
-        exclude |= dict.fromkeys(output.columns if output else (), "it is f0")
-        group_column = [find_column(groups, frame.columns)] if isinstance(groups, str) else []
-        self.encoder_ = FeatureEncoder.fit(
-            frame,
-            np.isfinite(labels),
-            categorical=[*self.categorical, *group_column],
-            exclude=exclude,
-        )
+        self.encoder_ = sample.encoder
         self.scales_ = Scales.of(link(labels[labelled]), link(black_box), residuals)
-        features = self.encoder_.transform(frame.iloc[rows])
-        placement, points = Placement.of_labels(
-            self.encoder_, self.scales_, features, link(black_box[rows]), units, bool(group_column)
-        )
+        placement, points = Placement.of_labels(known, self.scales_, link(known.f0))
         self.domain_, self.time_column_ = placement.domain, placement.time_column
 
-        partitions = units.partitions(residuals)
+        partitions = known.partitions(residuals)
         targets = residuals / self.scales_.residual_scale
         rng = np.random.default_rng(self.random_state)
         fit_targets = small_matrices(len(rows))(fit_residual)
@@ -181,10 +176,10 @@ class ResidualRegressor(RegressorMixin, BlackBoxEstimator):
             weighed = fit_targets(prior, points, tested, partitions, seeded)
         self.posterior_: Any = fit.posterior
         self.training_ = Training(
-            rows,
-            labels[rows],
-            black_box[rows],
-            features.numeric,
+            known.rows,
+            known.labels,
+            known.f0,
+            known.features.numeric,
             points,
             partitions,
             targets,
@@ -192,7 +187,7 @@ class ResidualRegressor(RegressorMixin, BlackBoxEstimator):
             fit.wild,
             fit.held_out,
             fit.spread,
-            ~row_flags(chosen, frame, "chosen")[rows],
+            ~known.chosen,
         )
         self.chains_: Chains | None = None
         self.convergence_: Convergence | None = None
@@ -201,50 +196,52 @@ class ResidualRegressor(RegressorMixin, BlackBoxEstimator):
             self._sample(prior, fit, known_error, rng)
         if is_log:
             self.link_ = link.smeared(self.training_, self.scales_.residual_scale)
-        self.wild_rows_ = np.flatnonzero(labelled)[self.training_.wild[units.copy_of]]
+        self.wild_rows_ = sample.rows[labelled][self.training_.wild[entries]]
 
         self.gate_ = self._gate(prior, weighed)
         if (values := two_values(labels[labelled], black_box)) is not None:
-            outcome, chance = ((v - values[0]) / np.ptp(values) for v in (labels, black_box))
-            structure = {"groups": groups, "time": time}
-            gate = yes_no_gate(frame, self.encoder_, outcome, chance, structure, self.random_state)
+            gate = yes_no_gate(sample, values, self.random_state)
             self.gate_ = replace(gate, threshold=self.threshold, prior_odds=prior.odds)
         self.errors_ = self._predictor().standard_errors(self.training_)
-        return self
 
     def predict(self, X: Any, f0: Any = None) -> Floats:
         """(rows,) corrected predictions: exactly f0 while the gate is shut, NaN where f0 is."""
-        frame, black_box = self._read(X, f0)
-        return self._predictor().predictions(frame, black_box)
+        rows = self._read(X=X, f0=f0)
+        return self._predictor().predictions(rows.features, rows.f0)
 
     def predict_interval(self, X: Any, f0: Any = None, level: float = 0.9) -> Floats:
         """(rows, 2) bounds that hold a new label with probability ``level``."""
-        quantiles = self._quantiles(level)
-        frame, black_box = self._read(X, f0)
-        return self._predictor().with_intervals(frame, black_box, quantiles)[1]
+        return self.predict_frame(X, f0, level)[["lower", "upper"]].to_numpy(copy=True)
 
     def predict_frame(self, X: Any, f0: Any = None, level: float = 0.9) -> pd.DataFrame:
         """`predict`, `predict_interval` and `is_outside` in one pass, under X's index.
 
         The columns are ``prediction``, ``lower``, ``upper`` and ``outside``.
         """
-        quantiles = self._quantiles(level)
-        frame, black_box = self._read(X, f0)
-        predictions, bounds, outside = self._predictor().with_intervals(frame, black_box, quantiles)
+        rows = self._read(X=X, f0=f0)
+        return self.predict_rows(rows, level).set_axis(rows.index)
+
+    def predict_rows(self, rows: Sample | NewRows, level: float) -> pd.DataFrame:
+        """`predict_frame`, for rows that have been read already."""
+        quantiles, predictor = self._quantiles(level), self._predictor()
+        predictions, bounds, outside = predictor.with_intervals(rows.features, rows.f0, quantiles)
         columns = {"prediction": predictions, "lower": bounds[:, 0], "upper": bounds[:, 1]}
-        return pd.DataFrame(columns | {"outside": outside}, frame.index)
+        return pd.DataFrame(columns | {"outside": outside})
 
     def is_outside(self, X: Any, f0: Any = None) -> Bools:
         """(rows,) true where f0 or a covariate is beyond the labels' range by over its width."""
-        frame, black_box = self._read(X, f0)
-        return self._predictor().outside(frame, black_box)
+        rows = self._read(X=X, f0=f0)
+        return self._predictor().outside(rows.features, rows.f0)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, f0: Any = None) -> float:
-        """R² of the predictions on the labelled rows."""
-        labels = numeric_labels(y, as_frame(X, y, f0))
-        known = np.isfinite(labels)
-        weights = None if sample_weight is None else np.asarray(sample_weight)[known]
-        return float(r2_score(labels[known], self.predict(X, f0=f0)[known], sample_weight=weights))
+        """R² of the predictions on the rows that have a label and an f0."""
+        rows = self._read(X=X, f0=f0, y=y, sample_weight=sample_weight)
+        predictions = self._predictor().predictions(rows.features, rows.f0)
+        known = np.isfinite(rows.labels + predictions)
+        if not known.any():
+            raise InputError("No row has both a label and a value of f0.")
+        weights = rows.weights[known]
+        return float(r2_score(rows.labels[known], predictions[known], sample_weight=weights))
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "errors_")
@@ -266,39 +263,12 @@ class ResidualRegressor(RegressorMixin, BlackBoxEstimator):
 
     def _predictor(self) -> Predictor:
         placement = Placement(self.scales_, self.domain_, self.time_column_)
-        return Predictor(self.encoder_, self.link_, placement, self.posterior_, self.gate_.weight)
+        return Predictor(self.link_, placement, self.posterior_, self.gate_.weight)
 
     def _quantiles(self, level: float) -> Floats:
         check_share(level, "level")
         check_is_fitted(self)
         return np.array(error_quantiles(self.errors_, level))
 
-    def _read(self, X: Any, f0: Any) -> tuple[pd.DataFrame, Floats]:
-        frame = as_frame(X, f0)
-        self._check_columns(frame)
-        self.encoder_.check_filled(frame)
-        return frame, numeric_output(call_black_box(self.f0, f0, X, frame), frame)
-
-
-def _usable_labels(labels: Floats, black_box: Floats) -> Bools:
-    labelled = np.isfinite(labels) & np.isfinite(black_box)
-    if not labelled.any():
-        raise InputError("No row has both a label and a value of f0.")
-    if labelled.sum() > MAX_LABELS:
-        raise InputError(
-            f"There are {labelled.sum():,} labels and the limit is {MAX_LABELS:,}. "
-            "Fit on a random sample of them."
-        )
-    return labelled
-
-
-def _label_errors(label_error: Any, frame: pd.DataFrame, rows: Ints) -> Floats:
-    if label_error is None:
-        return np.zeros(len(rows))
-    errors = as_numbers(row_values(label_error, frame, "label_error"))[rows]
-    if (unusable := ~(errors >= 0)).any():
-        raise InputError(
-            f"label_error is missing or negative in row {frame.index[rows[unusable][0]]}. "
-            "Give every label its standard error, with 0 for an exact one."
-        )
-    return errors
+    def _read(self, **arguments: Any) -> NewRows:
+        return self._call(**arguments).read(self.f0, self.encoder_, None)

@@ -1,13 +1,12 @@
 """A numeric target with two values: a right mean fixes its law, so the classifier's gate fits."""
 
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 
 from trueup.arrays import Floats
-from trueup.inputs.features import CATEGORY, FeatureEncoder
-from trueup.inputs.rows import row_values
+from trueup.inputs.classes import MATRIX, ClassEncoder
+from trueup.inputs.sample import Sample
 from trueup.residual.classifier import ResidualClassifier, gate_alone
 from trueup.residual.gate import MIN_UNITS, Gate
 
@@ -20,23 +19,13 @@ def two_values(labels: Floats, black_box: Floats) -> Floats | None:
     return values if is_yes_no else None
 
 
-def yes_no_gate(
-    frame: pd.DataFrame,
-    encoder: FeatureEncoder,
-    outcome: Floats,
-    chance: Floats,
-    structure: dict[str, Any],
-    random_state: int | None,
-) -> Gate:
-    """The evidence against f0's (rows,) ``chance`` that the 0/1 ``outcome`` is 1."""
-    covariates = frame[[column.name for column in encoder.columns if column.role]]
-    given = {k: None if v is None else row_values(v, frame, k) for k, v in structure.items()}
-    classifier = ResidualClassifier(
-        classes=[0, 1],
-        sampling="random",
-        categorical=[column.name for column in encoder.with_role(CATEGORY)],
-        random_state=random_state,
+def yes_no_gate(sample: Sample, values: Floats, random_state: int | None) -> Gate:
+    """The evidence against f0 as the chance of the second of the labels' two ``values``."""
+    chance = (sample.f0 - values[0]) / np.ptp(values)
+    as_classes = replace(
+        sample,
+        class_encoder=ClassEncoder(np.arange(2), MATRIX),
+        labels=np.where(sample.labelled, sample.labels == values[1], -1),
+        f0=np.column_stack([1 - chance, chance]),
     )
-    return gate_alone(
-        classifier, covariates, outcome, np.column_stack([1 - chance, chance]), **given
-    )
+    return gate_alone(ResidualClassifier(sampling="random", random_state=random_state), as_classes)

@@ -4,17 +4,19 @@ from collections.abc import Collection
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 from scipy.special import softmax
 from sklearn.base import ClassifierMixin
-from sklearn.utils.validation import check_is_fitted
 
-from trueup.arrays import Floats, Ints, row_chunks
+from trueup.arrays import Floats, row_chunks
 from trueup.errors import InputError
-from trueup.inputs.classes import read_classes
-from trueup.inputs.features import CATEGORY, FeatureEncoder
-from trueup.inputs.rows import as_frame, row_flags
-from trueup.inputs.units import find_units, structure_columns
+from trueup.inputs.classes import ABSENT, ClassEncoder
+from trueup.inputs.features import FeatureRows, Features
+from trueup.inputs.missing import Missing
+from trueup.inputs.new_rows import NewRows
+from trueup.inputs.outcomes import CLASSIFICATION
+from trueup.inputs.reading import Reading
+from trueup.inputs.sample import Sample
+from trueup.inputs.schema import CATEGORY
 from trueup.residual.base import SavedEstimator
 from trueup.residual.gate import MIN_UNITS
 from trueup.rewrite.class_prior import ClassPrior, for_classes
@@ -52,6 +54,8 @@ class RewriteClassifier(ClassifierMixin, SavedEstimator):
         Columns of numbers that are categories.
     random_state
         Seeds the folds, the sample of the pool and the hidden units.
+    missing
+        As for `ResidualClassifier`.
 
     Attributes
     ----------
@@ -70,6 +74,8 @@ class RewriteClassifier(ClassifierMixin, SavedEstimator):
         classes: Any = None,
         categorical: Collection[Any] = (),
         random_state: int | None = 0,
+        *,
+        missing: Missing = None,
     ) -> None:
         self.class_prior = class_prior
         self.coefficients = coefficients
@@ -78,6 +84,7 @@ class RewriteClassifier(ClassifierMixin, SavedEstimator):
         self.classes = classes
         self.categorical = categorical
         self.random_state = random_state
+        self.missing = missing
 
     def fit(
         self, X: Any, y: Any, *, groups: Any = None, time: Any = None, chosen: Any = None
@@ -93,29 +100,24 @@ class RewriteClassifier(ClassifierMixin, SavedEstimator):
         chosen : (rows,) bool or a column name
             Labels that were not sampled. They enter the supervised risk only.
         """
-        self._check_settings()
-        self.__dict__.pop("weights_", None)
-        frame = as_frame(X, y)
-        self._remember_columns(frame)
         named = self.classes if self.classes is not None else _prior_classes(self.class_prior)
-        data = read_classes(y, None, frame, classes=named)
-        if data.labelled.sum() > MAX_LABELS:
+        reading = Reading(CLASSIFICATION, named, categorical=self.categorical, missing=self.missing)
+        return self._read_and_fit(X, reading, y=y, groups=groups, time=time, chosen=chosen)
+
+    def _fit(self, sample: Sample) -> None:
+        self._check_settings()
+        if sample.labelled.sum() > MAX_LABELS:
             raise InputError(
-                f"There are {data.labelled.sum():,} labels and the limit is {MAX_LABELS:,}. "
+                f"There are {sample.labelled.sum():,} labels and the limit is {MAX_LABELS:,}. "
                 "The pool adds little to so many: use an ordinary classifier."
             )
-        self.classes_, count = data.classes, len(data.classes)
+        self.classes_, count, self.encoder_ = sample.classes, len(sample.classes), sample.encoder
         rng = np.random.default_rng(self.random_state)
-        self.encoder_ = FeatureEncoder.fit(
-            frame,
-            data.labelled,
-            categorical=self.categorical,
-            exclude=structure_columns(frame, y=y, chosen=chosen),
-        )
-        units = find_units(frame, data.labelled, data.labels, np.zeros(len(frame)), groups, time)
-        classes, random = data.labels[units.rows], ~row_flags(chosen, frame, "chosen")[units.rows]
-        pool_rows = rng.permutation(np.flatnonzero(~data.labelled))[:_POOL_ROWS]
-        rows = self._encoded(frame.iloc[np.concatenate([units.rows, pool_rows])])
+        distinct = sample.distinct(sample.labelled)[0]
+        known = sample[distinct]
+        classes, random = known.labels, known.random
+        pool_rows = rng.permutation(np.flatnonzero(~sample.labelled))[:_POOL_ROWS]
+        rows = self._encoded(sample.features[np.concatenate([distinct, pool_rows])])
         self.scale_ = float(np.sqrt(np.mean(rows**2) * rows.shape[1])) if rows.any() else 1.0
         rows /= self.scale_
 
@@ -124,14 +126,13 @@ class RewriteClassifier(ClassifierMixin, SavedEstimator):
             # Half a label each keeps in play the classes that only chosen labels show.
             prior = ClassPrior.dirichlet(np.maximum(counts, 0.5))
         else:
-            prior = for_classes(self.class_prior, data.encoder)
-        partition = units.partitions()[0]
+            prior = for_classes(self.class_prior, self._class_encoder())
         training = TrainingSet(
             rows[: len(classes)],
             classes,
             random,
-            _folds(classes, partition, rng),
-            partition,
+            known.folds(_FOLDS, rng, known.labelled, by_class=True),
+            known.partitions()[0],
             rows[len(classes) :],
             prior,
         )
@@ -140,17 +141,15 @@ class RewriteClassifier(ClassifierMixin, SavedEstimator):
         self.weights_, trial = train(training, start, rule, self.step)
         self.unseen_shares_ = prior.mean * (np.bincount(classes, minlength=count) == 0)
         self.coefficients_, self.step_ = trial.coefficients, trial.step
-        return self
 
     def predict_proba(self, X: Any) -> Floats:
         """(rows, classes) probabilities, for a population with the class prior's shares."""
-        check_is_fitted(self, "weights_")
-        frame = as_frame(X)
-        self._check_columns(frame)
-        self.encoder_.check_filled(frame)
-        scores = np.empty((len(frame), len(self.classes_)))
-        for rows in row_chunks(len(frame), 10_000):
-            scores[rows] = logits(self.weights_, self._encoded(frame.iloc[rows]) / self.scale_)
+        return self._probabilities(self._read(X=X).features)
+
+    def _probabilities(self, features: FeatureRows) -> Floats:
+        scores = np.empty((len(features), len(self.classes_)))
+        for rows in row_chunks(len(features), 10_000):
+            scores[rows] = logits(self.weights_, self._encoded(features[rows]) / self.scale_)
         # Nothing is known of a class with no label, so every row gets its share of the prior.
         unseen = self.unseen_shares_
         return (1 - unseen.sum()) * softmax(scores, axis=1) + unseen
@@ -162,14 +161,17 @@ class RewriteClassifier(ClassifierMixin, SavedEstimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Accuracy on the labelled rows."""
-        data = read_classes(y, None, as_frame(X, y), classes=self.classes_)
-        weights = data.labelled * (1.0 if sample_weight is None else np.asarray(sample_weight))
-        return float(
-            np.average(self.predict_proba(X).argmax(axis=1) == data.labels, weights=weights)
-        )
+        rows = self._read(X=X, y=y, sample_weight=sample_weight)
+        right = self._probabilities(rows.features).argmax(axis=1) == rows.labels
+        return float(np.average(right, weights=rows.weights))
 
-    def _encoded(self, frame: pd.DataFrame) -> Floats:
-        features = self.encoder_.transform(frame)
+    def _read(self, **arguments: Any) -> NewRows:
+        return self._call(f0=None, **arguments).read(None, self.encoder_, self._class_encoder())
+
+    def _class_encoder(self) -> ClassEncoder:
+        return ClassEncoder(self.classes_, ABSENT)
+
+    def _encoded(self, features: Features) -> Floats:
         categories = zip(self.encoder_.with_role(CATEGORY), features.codes.T, strict=True)
         one_hot = [codes[:, None] == np.arange(len(column.levels)) for column, codes in categories]
         return np.hstack([features.numeric, *one_hot])
@@ -199,10 +201,3 @@ def _prior_classes(prior: Any) -> Any:
     if prior is None:
         return None
     return (prior if isinstance(prior, ClassPrior) else ClassPrior.known(prior)).classes
-
-
-def _folds(classes: Ints, units: Ints, rng: np.random.Generator) -> Ints:
-    """Deal whole units to the folds class by class, so that each class is spread over them."""
-    first = np.unique(units, return_index=True)[1]
-    order = np.lexsort((rng.random(len(first)), classes[first]))
-    return (np.argsort(order) % _FOLDS)[units]

@@ -1,6 +1,6 @@
 """`evaluate`: how good a black box really is, from a few labels and the pool."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,10 +9,13 @@ import pandas as pd
 
 from trueup.arrays import Bools, Floats
 from trueup.errors import InputError
-from trueup.inputs.features import FeatureEncoder, Features
+from trueup.inputs.missing import Missing
+from trueup.inputs.outcomes import CLASSIFICATION, REGRESSION
+from trueup.inputs.reading import Reading
 from trueup.inputs.rows import check_share
+from trueup.inputs.sample import Sample
 from trueup.pools.cluster import connected
-from trueup.pools.sources import is_streamed
+from trueup.pools.gathering import gathered_sample, thinned_sample
 from trueup.rewrite import shift as tests
 from trueup.rewrite.control import CrossFit
 from trueup.rewrite.estimates import ALL_ROWS, Estimates, RiskEstimate, with_notes
@@ -27,9 +30,7 @@ from trueup.rewrite.metrics import (
     Regression,
 )
 from trueup.rewrite.solve import pool_can_help
-from trueup.rewrite.streamed import streamed_table
 from trueup.rewrite.study import estimate
-from trueup.rewrite.table import Table, checked_table
 from trueup.threads import small_matrices
 
 _FEW_UNLABELLED = 0.1
@@ -52,7 +53,6 @@ def evaluate(
     return results.estimates[0] if len(results) == 1 else results
 
 
-@small_matrices()
 def evaluate_all(
     X: Any,
     y: Any,
@@ -70,6 +70,7 @@ def evaluate_all(
     classes: Any = None,
     logits: bool = False,
     categorical: Collection[Any] = (),
+    missing: Missing = None,
     total_rows: int | None = None,
     random_state: int | None = 0,
     scheduler: Any = None,
@@ -100,7 +101,7 @@ def evaluate_all(
         Rows in one group, or close in time, do not count as independent.
     chosen, skipped : (rows,) bool or a column name
         Labels that were not drawn at random, and rows that were drawn but left without a label.
-    classes, logits, categorical
+    classes, logits, categorical, missing
         As for `ResidualClassifier`.
     total_rows
         The size of the whole table, if X holds its labelled rows and a random sample of the rest.
@@ -114,46 +115,62 @@ def evaluate_all(
     has_classes = _check_metrics(metrics, f0 is not None, versus is not None, for_class is not None)
     arguments = {"y": y, "f0": f0, "versus": versus, "by": by, "groups": groups, "time": time}
     arguments |= {"chosen": chosen, "skipped": skipped}
-    settings = {"classes": classes, "logits": logits} if has_classes else None
+    task = CLASSIFICATION if has_classes else REGRESSION
+    reading = Reading(task, classes, logits, fits=False, categorical=categorical, missing=missing)
     with connected(scheduler, verbose) as runner:
-        given = [value for value in arguments.values() if not isinstance(value, str)]
-        if any(map(is_streamed, [X, *given])):
-            table = streamed_table(X, arguments, settings, runner)
-        else:
-            table = checked_table(X, arguments, settings).thinned()
-    table = table if total_rows is None else table.within(total_rows)
-    positions = _class_positions(table, for_class)
+        sample, without_f0 = gathered_sample(X, reading, arguments, runner)
+    if total_rows not in (None, sample.total_rows):
+        sample, without_f0 = sample.standing_for(total_rows or 0), None
+    return estimates_of(sample, metrics, level, random_state, for_class, without_f0)
 
-    design = table.design
-    labelled = design.random | design.chosen
-    encoder = FeatureEncoder.fit(table.covariates, labelled, categorical=categorical)
-    features = encoder.transform(table.covariates)
-    overall, within_slices = _test_shift(table, encoder, features)
-    unlabelled = np.average(~design.drawn, weights=design.weights)
+
+@small_matrices()
+def estimates_of(
+    sample: Sample,
+    metrics: Sequence[str],
+    level: float,
+    random_state: int | None,
+    for_class: Any = None,
+    without_f0: int | None = None,
+) -> Estimates:
+    """`evaluate_all` for inputs that have been read. ``without_f0`` is the whole table's count."""
+    if not sample.random.any():
+        raise InputError(
+            "Every label is marked as chosen, and chosen labels cannot speak for other rows. "
+            "Label a random sample of the rows as well."
+        )
+    if not sample.has_f0.any():
+        raise InputError("No row has an output of both black boxes, so they cannot be compared.")
+    if without_f0 is None:
+        without_f0 = round(float(sample.weights[~sample.has_f0].sum()))
+    sample = thinned_sample(sample)
+    positions = _class_positions(sample, for_class)
+    overall, within_slices = _test_shift(sample)
+    unlabelled = np.average(~sample.drawn, weights=sample.weights)
     if overall and overall.failed and unlabelled <= _FEW_UNLABELLED:
         # A few odd rows cannot move a figure far, so bound their effect instead of giving up.
-        design, overall, within_slices = replace(design, skipped=~labelled), None, None
+        sample, overall, within_slices = replace(sample, skipped=~sample.labelled), None, None
     seed = int(np.random.default_rng(random_state).integers(2**31))
     usable = not (within_slices and within_slices.failed) and pool_can_help(
-        design.random | design.skipped, design.partitions(design.random)[0]
+        sample.random | sample.skipped, sample.partitions(among=sample.random)[0]
     )
-    fitter = CrossFit(table.covariates, encoder, features, design, categorical, seed)
-    parts: list[tuple[Any, Bools]] = [(None, np.ones(len(table.labels), dtype=bool))]
+    fitter = CrossFit(replace(sample, versus=None), seed)
+    parts: list[tuple[Hashable, Bools]] = [(None, np.ones(len(sample), dtype=bool))]
     parts += [
-        (name, np.asarray(table.slices == code)) for code, name in enumerate(table.slice_names)
+        (name, np.asarray(sample.slices == code)) for code, name in enumerate(sample.slice_names)
     ]
-    results = []
-    for quantity in _quantities(table, fitter if usable else None, metrics, positions):
+    results, bare = [], sample.without_covariates()
+    for quantity in _quantities(sample, fitter if usable else None, metrics, positions):
         for name, within in parts:
             shift = overall if name is None else within_slices
             found = replace(
-                estimate(quantity, design, within, level, shift),
+                estimate(quantity, bare, within, level, shift),
                 metric=quantity.metric,
                 for_class=quantity.for_class,
                 slice=name,
-                is_difference=versus is not None,
+                is_difference=sample.versus is not None,
             )
-            results.append(_with_notes_on_f0(found, table, within))
+            results.append(_with_notes_on_f0(found, sample, within, without_f0))
     return Estimates(tuple(results))
 
 
@@ -177,10 +194,12 @@ def _check_metrics(metrics: list[str], has_f0: bool, compares: bool, names_class
     return metrics[0] in CLASSIFICATION_METRICS
 
 
-def _class_positions(table: Table, for_class: Any) -> Sequence[int]:
-    if table.encoder is None or for_class is None:
-        return range(len(table.encoder.classes) if table.encoder else 0)
-    position = table.encoder.codes(pd.Series([for_class], name="for_class"), "Name one of them.")[0]
+def _class_positions(sample: Sample, for_class: Any) -> Sequence[int]:
+    if sample.class_encoder is None or for_class is None:
+        return range(len(sample.class_encoder.classes) if sample.class_encoder else 0)
+    position = sample.class_encoder.codes(
+        pd.Series([for_class], name="for_class"), "Name one of them."
+    )[0]
     if position < 0:
         raise InputError("for_class is empty. Name a class, or leave it out for all of them.")
     return [position]
@@ -193,18 +212,18 @@ def _filled(values: Floats) -> Floats:
 
 
 def _quantities(
-    table: Table, cross_fit: CrossFit | None, metrics: list[str], positions: Sequence[int]
+    sample: Sample, cross_fit: CrossFit | None, metrics: Sequence[str], positions: Sequence[int]
 ) -> Iterator[Quantity]:
-    labels, f0 = table.labels, table.black_boxes[0]
-    boxes = tuple(_filled(box) for box in table.black_boxes)
-    if table.encoder is None:
-        mean, variance = cross_fit.mean_and_variance(labels, f0) if cross_fit else (f0, 0 * f0)
-        numbers = Regression(labels, boxes, _filled(mean), _filled(variance), table.has_f0)
+    labels, f0 = sample.labels, sample.f0
+    boxes = tuple(_filled(box) for box in sample.black_boxes)
+    if sample.class_encoder is None:
+        mean, variance = cross_fit.mean_and_variance() if cross_fit else (f0, 0 * f0)
+        numbers = Regression(labels, boxes, _filled(mean), _filled(variance), sample.has_f0)
         yield from map(numbers.quantity, metrics)
         return
-    corrected = cross_fit.probabilities(labels, f0) if cross_fit else f0
-    task = Classification(labels, boxes, _filled(corrected), table.has_f0)
-    names = table.encoder.classes.tolist()
+    corrected = cross_fit.probabilities() if cross_fit else f0
+    task = Classification(labels, boxes, _filled(corrected), sample.has_f0)
+    names = sample.class_encoder.classes.tolist()
     for metric in metrics:
         if metric in PER_CLASS_METRICS:
             yield from (task.quantity(metric, position, names[position]) for position in positions)
@@ -212,53 +231,52 @@ def _quantities(
             yield task.quantity(metric)
 
 
-def _test_shift(
-    table: Table, encoder: FeatureEncoder, covariates: Features
-) -> tuple[tests.ShiftTest | None, tests.ShiftTest | None]:
+def _test_shift(sample: Sample) -> tuple[tests.ShiftTest | None, tests.ShiftTest | None]:
     """Whether the labels are a random sample of the table, and whether of each slice."""
-    design = table.design
-    eligible = np.flatnonzero(~design.chosen)
-    drawn = (design.random | design.skipped)[eligible]
+    eligible = np.flatnonzero(~sample.chosen)
+    drawn = (sample.random | sample.skipped)[eligible]
     if drawn.all():
         return None, None
     rows = eligible[tests.rows_to_test(drawn)]
-    drawn = (design.random | design.skipped)[rows]
-    features = tests.covariate_summaries(encoder, covariates[rows])
-    features["whether f0 is missing"] = 1.0 * table.has_f0[rows]
-    f0 = _filled(table.black_boxes[0])[rows]
+    drawn = (sample.random | sample.skipped)[rows]
+    features = tests.covariate_summaries(sample.encoder, sample.features[rows])
+    features["whether f0 is missing"] = 1.0 * sample.has_f0[rows]
+    f0 = _filled(sample.f0)[rows]
     counts = tests.ShiftTest(1.0, "")
-    if table.encoder is None:
+    if sample.class_encoder is None:
         features["f0"] = f0
     else:
-        names = [f"f0's probability of {name}" for name in table.encoder.classes]
+        names = [f"f0's probability of {name}" for name in sample.class_encoder.classes]
         features |= tests.summaries(f0, names, "f0", most=12) | {"f0's confidence": f0.max(axis=1)}
-        counts = tests.equal_counts_test(np.bincount(table.labels[design.random]))
-    partitions = [design.units[rows]]
-    if design.times is not None:
-        moments = np.unique(design.times[rows], return_inverse=True)[1]
+        counts = tests.equal_counts_test(np.bincount(sample.labels[sample.random]))
+    partitions = [sample.units[rows]]
+    if sample.times is not None:
+        moments = np.unique(sample.times[rows], return_inverse=True)[1]
         features["time"] = moments.astype(float)
-        partitions = [moments, *partitions[: design.has_groups]]
+        partitions = [moments, *partitions[: sample.groups is not None]]
     overall = tests.strongest(tests.random_sample_test(features, drawn, partitions), counts)
-    if table.slices is None or not overall.failed:
+    if sample.slices is None or not overall.failed:
         return overall, overall
-    by_slice = tests.random_sample_test(features, drawn, partitions, table.slices[rows])
+    by_slice = tests.random_sample_test(features, drawn, partitions, sample.slices[rows])
     return overall, tests.strongest(by_slice, counts)
 
 
-def _with_notes_on_f0(found: RiskEstimate, table: Table, within: Bools) -> RiskEstimate:
+def _with_notes_on_f0(
+    found: RiskEstimate, sample: Sample, within: Bools, without_f0: int
+) -> RiskEstimate:
     if found.metric == "log_loss":
-        labelled = np.flatnonzero(within & (table.labels >= 0))
-        given = np.array([box[labelled, table.labels[labelled]] for box in table.black_boxes])
+        labelled = np.flatnonzero(within & (sample.labels >= 0))
+        given = np.array([box[labelled, sample.labels[labelled]] for box in sample.black_boxes])
         if (given < SMALLEST_PROBABILITY).any():
             found = with_notes(
                 found,
                 "Some labels were given no probability at all, so the log loss is really infinite. "
                 f"Each counts as {-np.log(SMALLEST_PROBABILITY):.0f}; prefer the Brier score.",
             )
-    weights, lacking = table.design.weights, within & ~table.has_f0
+    weights, lacking = sample.weights, within & ~sample.has_f0
     if not lacking.any():
         return found
-    count = table.without_f0 if within.all() else round(weights[lacking].sum())
+    count = without_f0 if within.all() else round(weights[lacking].sum())
     share = count / weights[within].sum()
     found = replace(found, n_without_f0=count)
     note = f"{count:,} rows ({share:.1%}) have no f0"

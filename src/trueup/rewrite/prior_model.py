@@ -8,9 +8,8 @@ import numpy as np
 
 from trueup.arrays import Floats
 from trueup.errors import InputError, NumericalError
-from trueup.inputs.black_box import call_black_box
-from trueup.inputs.classes import read_classes
-from trueup.inputs.rows import as_frame
+from trueup.inputs.outcomes import CLASSIFICATION
+from trueup.inputs.reading import Reading, read_sample
 from trueup.rewrite.class_prior import ClassPrior, PriorSource, check_sampling
 
 MAX_CLASSES = 30
@@ -49,9 +48,7 @@ def estimate_class_prior(
         raise InputError(f"confusion_strength must be above zero, not {confusion_strength!r}.")
     if f0 is None:
         raise InputError("f0 is missing. Pass the black box's output for every row as f0=.")
-    frame = as_frame(None, y, f0)
-    output = call_black_box(None, f0, None, frame, probabilities=True)
-    data = read_classes(y, output, frame, classes=classes, logits=logits)
+    data = read_sample(None, Reading(CLASSIFICATION, classes, logits, fits=False), y=y, f0=f0)
     count, labelled = len(data.classes), data.labelled
     if count > MAX_CLASSES:
         raise InputError(
@@ -60,7 +57,7 @@ def estimate_class_prior(
         )
     if labelled.all():
         raise InputError("Every row is labelled, so there is no pool. Add the unlabelled rows.")
-    predicted = np.where(data.has_f0, np.nan_to_num(data.probabilities).argmax(axis=1), -1)
+    predicted = np.where(data.has_f0, np.nan_to_num(data.f0).argmax(axis=1), -1)
     verdicts = count + (not data.has_f0.all())
     confusion = np.full((count, verdicts), confusion_strength / verdicts)
     np.add.at(confusion, (data.labels[labelled], predicted[labelled]), 1)

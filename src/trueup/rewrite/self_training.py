@@ -37,7 +37,7 @@ def sharpened(
     points = unit_length(embedding - embedding[sample].mean(axis=0)).astype(np.float32)
     solver = "covariance_eigh" if points.shape[1] <= 1024 else "randomized"
     axes = PCA(min(_RANK, *points[sample].shape), svd_solver=solver, random_state=seed)
-    points = axes.fit(points[sample]).transform(points)
+    points = axes.set_output(transform="default").fit(points[sample]).transform(points)
     compact = unit_length(points[:, :_NEIGHBOUR_RANK])
     neighbours = neighbour_weights(compact, compact[sample]).astype(np.float32)
 

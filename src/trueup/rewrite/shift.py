@@ -11,7 +11,8 @@ from scipy.stats import betabinom, multinomial, rankdata
 from sklearn.utils.extmath import randomized_svd
 
 from trueup.arrays import Bools, Floats, Ints, thinned
-from trueup.inputs.features import CATEGORY, DATE, NUMBER, FeatureEncoder, Features
+from trueup.inputs.features import FeatureEncoder, Features
+from trueup.inputs.schema import CATEGORY, DATE, NUMBER
 from trueup.results import Result
 from trueup.rewrite.moments import class_moments, unit_totals
 from trueup.storage import storable

@@ -1,13 +1,12 @@
 """Estimating a quantity from one table, whatever its groups, chosen labels and skipped rows."""
 
 import math
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
-from trueup.arrays import Bools, Floats, Ints
-from trueup.inputs.units import time_blocks
+from trueup.arrays import Bools, Ints
+from trueup.inputs.sample import Sample
 from trueup.rewrite.coefficients import NEAR_CENTRE, shrunk
 from trueup.rewrite.estimates import RiskEstimate, describe, narrower, unknown, with_notes
 from trueup.rewrite.metrics import Loss, Quantity
@@ -16,71 +15,16 @@ from trueup.rewrite.shift import ShiftTest
 from trueup.rewrite.solve import Estimand, Outcomes, pool_can_help, random_estimand, solve
 
 
-@dataclass(frozen=True)
-class Design:
-    """How the rows came to be labelled or not. Every field has one entry per row.
-
-    Attributes
-    ----------
-    random, chosen, skipped
-        Labelled at random; labelled otherwise; drawn at random but left without a label.
-    weights
-        How many of the table's rows each stands for, if a large pool was thinned.
-    units
-        The row's group; without groups, the first labelled row that it copies, or itself.
-    times
-        None unless given.
-    """
-
-    random: Bools
-    chosen: Bools
-    skipped: Bools
-    weights: Floats
-    units: Ints
-    has_groups: bool
-    times: Floats | None
-
-    @property
-    def drawn(self) -> Bools:
-        """The rows that were labelled or meant to be; the others are the pool."""
-        return self.random | self.chosen | self.skipped
-
-    def standing_for(self, rows: int) -> "Design":
-        """These rows as the drawn ones of a table of ``rows``, with a sample of the others."""
-        drawn = self.drawn
-        weight = (rows - drawn.sum()) / max(int((~drawn).sum()), 1)
-        return replace(self, weights=np.where(drawn, 1.0, weight))
-
-    def __getitem__(self, rows: Bools | Ints) -> "Design":
-        fields: dict[str, Any] = {
-            k: v[rows] for k, v in vars(self).items() if isinstance(v, np.ndarray)
-        }
-        return replace(self, **fields)
-
-    def partitions(self, labelled: Bools, losses: Floats | None = None) -> list[Ints]:
-        """Units for every row, one array per kind of dependence; the fewest units come first.
-
-        How long the ``losses`` of the ``labelled`` rows stay alike sets the blocks of time.
-        """
-        if self.times is None:
-            return [self.units]
-        times = self.times[labelled]
-        order = np.argsort(times)
-        nearest = np.searchsorted(times[order], self.times).clip(max=len(times) - 1)
-        found = [time_blocks(times, losses)[order][nearest]] + [self.units] * self.has_groups
-        return sorted(found, key=lambda units: len(np.unique(units[labelled])))
-
-
 def estimate(
-    quantity: Quantity, design: Design, within: Bools, level: float, shift: ShiftTest | None
+    quantity: Quantity, sample: Sample, within: Bools, level: float, shift: ShiftTest | None
 ) -> RiskEstimate:
     """``quantity`` over the rows ``within``."""
     rows = within & quantity.rows
-    known = rows & design.chosen
+    known = rows & sample.chosen
     # Chosen labels say nothing about other rows, but their own rows are known exactly.
-    known_share = known.sum() / max(float(design.weights[rows].sum()), 1)
+    known_share = known.sum() / max(float(sample.weights[rows].sum()), 1)
     rows &= ~known
-    if not design.random[rows].any():
+    if not sample.random[rows].any():
         return unknown(quantity.limits, level, int(rows.sum()), shift)
 
     def part(loss: Loss) -> Loss:
@@ -97,31 +41,31 @@ def estimate(
         chances=quantity.chances[rows],
         rows=rows[rows],
     )
-    design = design[rows]
-    if not design.skipped.any():
-        return _estimate(quantity, design, design.random, level, shift)
+    sample = sample[rows]
+    if not sample.skipped.any():
+        return _estimate(quantity, sample, sample.random, level, shift)
     # Skipped rows are unlike the labelled ones, so they cannot serve as their pool.
-    kept = ~design.skipped
-    answered = _estimate(quantity[kept], design[kept], design.random[kept], level, shift)
-    drawn = design.random | design.skipped
+    kept = ~sample.skipped
+    answered = _estimate(quantity[kept], sample[kept], sample.random[kept], level, shift)
+    drawn = sample.random | sample.skipped
     low, high = (
         _estimate(
-            _filled(quantity, design.skipped, answered.value, sign), design, drawn, level, shift
+            _filled(quantity, sample.skipped, answered.value, sign), sample, drawn, level, shift
         )
         for sign in (-1, 1)
     )
-    return _widened(answered, low, high, int(design.skipped.sum()), quantity.limits)
+    return _widened(answered, low, high, int(sample.skipped.sum()), quantity.limits)
 
 
 def _estimate(
-    quantity: Quantity, design: Design, labelled: Bools, level: float, shift: ShiftTest | None
+    quantity: Quantity, sample: Sample, labelled: Bools, level: float, shift: ShiftTest | None
 ) -> RiskEstimate:
     loss, denominator = quantity.loss, quantity.denominator
     if denominator is not None:
         seen = denominator.observed[labelled].sum()
         guess = loss.observed[labelled].sum() / seen if seen else np.mean(quantity.limits)
         loss = loss.less(denominator, float(guess))
-    partitions = design.partitions(labelled, loss.observed[labelled])
+    partitions = sample.partitions(loss.observed[labelled], labelled)
     controls = len(quantity.controls) if pool_can_help(labelled, partitions[0]) else 0
 
     def moments(of: Loss, units: Ints = partitions[0]) -> Moments:

@@ -10,15 +10,16 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from trueup.arrays import Bools, Floats
-from trueup.inputs.rows import as_frame, check_share
+from trueup.inputs.missing import Missing
+from trueup.inputs.rows import check_share
+from trueup.inputs.sample import Sample
 from trueup.residual.base import BlackBoxEstimator
 from trueup.residual.classification.limits import most_labels
 from trueup.residual.classification.sampling import looks_sampled_by_class
 from trueup.residual.classifier import ResidualClassifier
 from trueup.selective import audit as tests
 from trueup.selective.guarantee import AuditRecord, Guarantee, Predictions
-from trueup.selective.holdout import Holdout
-from trueup.selective.inputs import SelectiveInputs
+from trueup.selective.holdout import Holdout, audit_shift, hold_out
 from trueup.storage import storable
 
 _POOL_SAMPLE = 10_000
@@ -34,6 +35,8 @@ class SelectiveClassifier(ClassifierMixin, BlackBoxEstimator):
         With probability ``confidence`` over the audit, at most ``max_error`` of the accepted
         rows are wrong.
     f0, classes, threshold, sampling, class_prior, logits, categorical, basis_size, inference, draws
+        As for `ResidualClassifier`.
+    missing
         As for `ResidualClassifier`.
     random_state
         Seeds the split into training and audit, and the corrected model.
@@ -63,6 +66,7 @@ class SelectiveClassifier(ClassifierMixin, BlackBoxEstimator):
         basis_size: int | None = None,
         inference: str = "auto",
         draws: int = 500,
+        missing: Missing = None,
     ) -> None:
         self.max_error = max_error
         self.confidence = confidence
@@ -77,6 +81,7 @@ class SelectiveClassifier(ClassifierMixin, BlackBoxEstimator):
         self.basis_size = basis_size
         self.inference = inference
         self.draws = draws
+        self.missing = missing
 
     def fit(
         self,
@@ -104,20 +109,21 @@ class SelectiveClassifier(ClassifierMixin, BlackBoxEstimator):
             The rows of a simple random sample that was drawn to be the audit, as on a labelling
             sheet, including those not yet reached. By default half of the labels are held out.
         """
+        marks = {"chosen": chosen, "skipped": skipped, "audit": audit}
+        reading = self._corrector().reading()
+        self._read_and_fit(X, reading, y=y, f0=f0, groups=groups, time=time, **marks)
+        self.classifier_._remember_columns(
+            [c.name for c in self.classifier_.encoder_.schema.columns]
+        )
+        return self
+
+    def _fit(self, sample: Sample) -> None:
         check_share(self.max_error, "max_error")
         check_share(self.confidence, "confidence")
-        self.__dict__.pop("guarantee_", None)
-        self._remember_columns(as_frame(X, y, f0))
-        settings = self.get_params(deep=False)
-        del settings["max_error"], settings["confidence"]
-        structure = {"groups": groups, "time": time, "chosen": chosen}
-        inputs = SelectiveInputs.read(
-            ResidualClassifier(**settings), X, y, f0, structure, skipped, audit
-        )
-        data, rng = inputs.data, np.random.default_rng(self.random_state)
-        needed = tests.labels_needed(self.max_error, self._final_level(inputs))
-        holdout = inputs.hold_out(needed, rng)
-        is_skipped, is_labelled = inputs.skipped[holdout.rows], data.labelled[holdout.rows]
+        rng = np.random.default_rng(self.random_state)
+        needed = tests.labels_needed(self.max_error, self._final_level(sample))
+        holdout = hold_out(sample, needed, rng)
+        is_skipped, is_labelled = sample.skipped[holdout.rows], sample.labelled[holdout.rows]
         guarantee = Guarantee(
             self.max_error,
             self.confidence,
@@ -127,30 +133,33 @@ class SelectiveClassifier(ClassifierMixin, BlackBoxEstimator):
             pending=int((~is_labelled & ~is_skipped).sum()),
         )
         model, withheld = None, holdout.withheld
-        if reason := self._obstacle(inputs, guarantee):
+        if reason := self._obstacle(sample, guarantee):
             guarantee = replace(guarantee, reason=reason)
-            nobody = Predictions(np.empty((0, len(data.classes))), np.empty(0, dtype=int))
+            nobody = Predictions(np.empty((0, len(sample.classes))), np.empty(0, dtype=int))
             self.record_ = AuditRecord(nobody, nobody, np.empty(0), np.empty(0))
         else:
-            model = inputs.fit(withheld)
-            self.record_, guarantee = self._audit(inputs, model, holdout, guarantee, rng)
+            model = self._corrector().fit_sample(sample.withholding(withheld))
+            self.record_, guarantee = self._audit(sample, model, holdout, guarantee, rng)
         if not guarantee.holds and (blank := guarantee.pending + guarantee.skipped):
             reason = f"{guarantee.reason}. Fill in the audit's {blank:,} blank rows"
             guarantee = replace(guarantee, reason=reason)
         # With nothing accepted there is no promise to keep, so every label may train.
-        limit = most_labels(len(data.classes), self.basis_size, self.inference)
-        if model is None or (not guarantee.holds and data.labelled.sum() <= limit):
+        limit = most_labels(len(sample.classes), self.basis_size, self.inference)
+        if model is None or (not guarantee.holds and sample.labelled.sum() <= limit):
             withheld = np.zeros_like(withheld)
-            model = inputs.fit(withheld)
-        self.classifier_, self.classes_ = model.set_params(f0=self.f0), model.classes_
-        self.trained_ = data.labelled & data.has_f0 & ~withheld
+            model = self._corrector().fit_sample(sample.withholding(withheld))
+        self.classifier_, self.classes_ = model, model.classes_
+        self.trained_ = sample.labelled & sample.has_f0 & ~withheld
         self.guarantee_ = guarantee
-        return self
 
     def decide(self, X: Any, f0: Any = None) -> tuple[Floats, Bools]:
         """`predict_proba` and `accept` in one pass."""
         probabilities = self.predict_proba(X, f0)
-        return probabilities, tests.confidence_scores(probabilities) >= self.guarantee_.cut
+        return probabilities, self.accepts(probabilities)
+
+    def accepts(self, probabilities: Floats) -> Bools:
+        """`accept`, for rows whose `predict_proba` is at hand."""
+        return tests.confidence_scores(probabilities) >= self.guarantee_.cut
 
     def accept(self, X: Any, f0: Any = None) -> Bools:
         """Whether the guarantee covers each row's prediction; never for a row without f0."""
@@ -188,21 +197,28 @@ class SelectiveClassifier(ClassifierMixin, BlackBoxEstimator):
         constants = 2 ** np.arange(0.5, 8, 0.5) if constants is None else np.atleast_1d(constants)
         return self.record_.lipschitz_sweep(constants)
 
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "guarantee_")
+
+    def _corrector(self) -> ResidualClassifier:
+        settings = self.__sklearn_clone__().get_params(deep=False)
+        del settings["max_error"], settings["confidence"]
+        return ResidualClassifier(**settings)
+
     def _fitted(self) -> ResidualClassifier:
         check_is_fitted(self, "guarantee_")
         return self.classifier_
 
-    def _final_level(self, inputs: SelectiveInputs) -> float:
-        return (1 - self.confidence) * (1 if inputs.planned is None else tests.FINAL_SHARE)
+    def _final_level(self, sample: Sample) -> float:
+        return (1 - self.confidence) * (1 if sample.audit is None else tests.FINAL_SHARE)
 
-    def _obstacle(self, inputs: SelectiveInputs, guarantee: Guarantee) -> str:
+    def _obstacle(self, sample: Sample, guarantee: Guarantee) -> str:
         """Why no audit could pass, or nothing."""
-        data = inputs.data
-        sampled = data.labels[data.labelled & ~inputs.chosen]
-        counts = np.bincount(sampled, minlength=len(data.classes))
+        sampled = sample.labels[sample.labelled & ~sample.chosen]
+        counts = np.bincount(sampled, minlength=len(sample.classes))
         implied = self.class_prior is not None or looks_sampled_by_class(counts)
         by_class = implied if self.sampling == "auto" else self.sampling == "by_class"
-        if by_class and inputs.planned is None:
+        if by_class and sample.audit is None:
             return (
                 "the labels were sampled by class, and an audit needs at least "
                 f"{guarantee.labels_needed} rows drawn at random"
@@ -217,34 +233,35 @@ class SelectiveClassifier(ClassifierMixin, BlackBoxEstimator):
 
     def _audit(
         self,
-        inputs: SelectiveInputs,
+        sample: Sample,
         model: ResidualClassifier,
         holdout: Holdout,
         guarantee: Guarantee,
         rng: np.random.Generator,
     ) -> tuple[AuditRecord, Guarantee]:
-        data = inputs.data
-        answered = data.labelled | inputs.skipped
+        answered = sample.labelled | sample.skipped
         reached = holdout.rows[answered[holdout.rows]]
         outside = np.setdiff1d(np.flatnonzero(~answered), holdout.rows)
         # Pending rows stay out of the plan, which is then the same at every reading of a sheet.
         rows = np.append(reached, rng.permutation(outside)[:_POOL_SAMPLE])
-        probabilities = inputs.predict(model, rows)
+        probabilities = model.predict_rows(examined := sample[rows])
         scores = tests.confidence_scores(probabilities)
 
-        trained = data.labelled & ~holdout.withheld
-        gated = model.gate_.blend(data.probabilities[trained], model.out_of_fold_proba_)
-        practice = Predictions(gated, data.labels[trained]).where_f0_spoke()
+        trained = sample.labelled & ~holdout.withheld
+        gated = model.gate_.blend(sample.f0[trained], model.out_of_fold_proba_)
+        practice = Predictions(gated, sample.labels[trained]).where_f0_spoke()
         pool = scores[len(reached) :]
         reference = np.append(pool[~np.isnan(pool)], practice.scores)
-        size = int(data.has_f0[holdout.rows].sum())
-        allowed = tests.allowed_errors(size, self.max_error, self._final_level(inputs))
+        size = int(sample.has_f0[holdout.rows].sum())
+        allowed = tests.allowed_errors(size, self.max_error, self._final_level(sample))
         cuts = tests.plan_cuts(reference, practice.scores, practice.wrong, allowed, rng)
 
         # Only now are the audit's labels looked at.
-        audited = Predictions(probabilities[: len(reached)], data.labels[reached]).where_f0_spoke()
+        audited = Predictions(
+            probabilities[: len(reached)], sample.labels[reached]
+        ).where_f0_spoke()
         above, errors = tests.count_above(audited.scores, audited.wrong, cuts)
-        if inputs.planned is None:
+        if sample.audit is None:
             passes = errors <= allowed[above]
         else:
             pending, level = size - len(audited.labels), 1 - self.confidence
@@ -253,11 +270,11 @@ class SelectiveClassifier(ClassifierMixin, BlackBoxEstimator):
         record = AuditRecord(practice, audited, grid, (scores >= grid[:, None]).mean(axis=1))
 
         last = int(tests.leading_passes(passes)) - 1
-        if inputs.planned is None and (shift := inputs.shift(rows, probabilities)).failed:
+        if sample.audit is None and (shift := audit_shift(examined, probabilities)).failed:
             reason = f"{shift.headline()}. An audit needs rows drawn at random from the pool"
             return record, replace(guarantee, reason=reason)
         if last < 0:
-            reason = self._shortfall(inputs, guarantee, int(above[0]), int(errors[0]))
+            reason = self._shortfall(sample, guarantee, int(above[0]), int(errors[0]))
             return record, replace(guarantee, reason=reason)
         return record, replace(
             guarantee,
@@ -267,9 +284,7 @@ class SelectiveClassifier(ClassifierMixin, BlackBoxEstimator):
             audit_errors=int(errors[last]),
         )
 
-    def _shortfall(
-        self, inputs: SelectiveInputs, guarantee: Guarantee, rows: int, errors: int
-    ) -> str:
+    def _shortfall(self, sample: Sample, guarantee: Guarantee, rows: int, errors: int) -> str:
         found = (
             f"{errors:,} of the {rows:,} most confident audit rows are "
             f"{'wrong or skipped' if guarantee.skipped else 'wrong'}, which does not show an error "
@@ -278,7 +293,7 @@ class SelectiveClassifier(ClassifierMixin, BlackBoxEstimator):
         if guarantee.pending or guarantee.skipped or errors >= 0.9 * self.max_error * rows:
             return found
         sizes = np.unique(np.geomspace(rows + 1, 1e7, 1000).astype(int))
-        ceilings = tests.error_ceiling(sizes * errors / rows, sizes, self._final_level(inputs))
+        ceilings = tests.error_ceiling(sizes * errors / rows, sizes, self._final_level(sample))
         growth = sizes[np.argmax(ceilings <= self.max_error)] / rows
         labels = int(np.ceil(growth * (guarantee.audit_labels + guarantee.skipped)))
         return f"{found}. At that rate a fresh audit needs about {labels:,} labels"

@@ -3,11 +3,10 @@
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 
-from trueup.arrays import Bools, Ints
-from trueup.inputs.classes import ClassData
-from trueup.inputs.units import find_units
+from trueup.arrays import Bools, Floats, Ints
+from trueup.inputs.sample import Sample
+from trueup.rewrite.shift import ShiftTest, random_sample_test, summaries
 
 
 @dataclass(frozen=True)
@@ -16,6 +15,32 @@ class Holdout:
 
     rows: Ints
     withheld: Bools
+
+
+def hold_out(sample: Sample, needed: int, rng: np.random.Generator) -> Holdout:
+    """The planned audit, or else one drawn from the random labels."""
+    if sample.audit is not None:
+        units: Ints = np.arange(len(sample))
+        holdout = Holdout(np.flatnonzero(sample.audit), sample.audit)
+    else:
+        units, known, grouped = sample.units, sample.drawn, sample.groups is not None
+        holdout = draw_holdout(units, known & ~sample.chosen, known, grouped, needed, rng)
+    if (sample.usable & ~holdout.withheld).any() or not sample.usable.any():
+        return holdout
+    # The model needs one label to be fitted at all.
+    stays = units != units[sample.usable.argmax()]
+    return Holdout(holdout.rows[stays[holdout.rows]], holdout.withheld & stays)
+
+
+def audit_shift(sample: Sample, probabilities: Floats) -> ShiftTest:
+    """Whether the sample's audit rows look like its pool, to a model with these probabilities."""
+    filled = np.nan_to_num(probabilities)
+    names = [f"the probability of {name}" for name in sample.classes]
+    features = {"the model's confidence": filled.max(axis=1)}
+    features |= summaries(filled, names, "the probabilities", most=12)
+    if sample.times is not None:
+        features["time"] = np.nan_to_num(sample.times, nan=-np.inf)
+    return random_sample_test(features, sample.drawn, [sample.units])
 
 
 def draw_holdout(
@@ -39,21 +64,3 @@ def draw_holdout(
         first = first[rng.integers(sizes.max(), size=len(sizes)) < sizes]
     audited = rng.permutation(rows[first])[: max(needed, len(np.unique(units[known])) // 2)]
     return Holdout(np.sort(audited), known & np.isin(units, units[audited]))
-
-
-def copy_units(frame: pd.DataFrame, data: ClassData, rng: np.random.Generator) -> Ints:
-    """A number for each row, shared by labelled rows that were entered more than once.
-
-    A row that recurs in the pool as well is simply common, and counts each time it is drawn.
-    """
-    units, labelled = np.arange(len(frame)), np.flatnonzero(data.labelled)
-    found = find_units(frame, data.labelled, data.labels, data.probabilities)
-    if len(found.rows) == len(labelled):
-        return units
-    compared = data.labelled.copy()
-    compared[rng.permutation(np.flatnonzero(~data.labelled))[: 10 * len(labelled)]] = True
-    inputs = find_units(frame, compared, np.zeros(len(frame)), data.probabilities).copy_of
-    is_label = data.labelled[compared]
-    is_common = np.isin(inputs[is_label], inputs[~is_label])
-    units[labelled] = np.where(is_common, labelled, found.rows[found.copy_of])
-    return units

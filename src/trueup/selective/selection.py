@@ -12,9 +12,11 @@ from scipy.special import softmax
 from trueup.arrays import Bools, Floats, Ints, row_chunks
 from trueup.errors import InputError
 from trueup.inputs.black_box import BlackBoxOutput
+from trueup.inputs.cells import row_flags
 from trueup.inputs.classes import MATRIX, SCORE, ClassEncoder
 from trueup.inputs.features import FeatureEncoder, Features
-from trueup.inputs.rows import as_frame, row_flags
+from trueup.inputs.roles import decide_roles
+from trueup.inputs.rows import as_frame
 from trueup.pools.cluster import connected
 from trueup.pools.pool import Pool
 from trueup.pools.sources import is_streamed, open_pool, pool_beside
@@ -183,7 +185,7 @@ def _labelled_mask(labelled: Any, pool: Pool) -> Bools:
 def _encoded(rows: Features | pd.DataFrame) -> Features:
     if isinstance(rows, Features):
         return rows
-    return FeatureEncoder.fit(rows, np.zeros(len(rows), dtype=bool)).transform(rows)
+    return FeatureEncoder.fitted(decide_roles(rows, np.zeros(len(rows), dtype=bool)), rows)[1]
 
 
 def _points(features: Features, directions: int) -> Floats:

@@ -10,7 +10,7 @@ from scipy.spatial.distance import cdist
 
 from trueup.arrays import Floats, Ints, row_chunks
 from trueup.errors import InputError
-from trueup.inputs.rows import loaded
+from trueup.inputs.containers import loaded_together
 from trueup.selective.geometry import Metric, as_points, check_points, placed, squared_distances
 
 _MAX_NUMBERED_CLASSES = 1000
@@ -71,7 +71,8 @@ def version_space(
     anchors: Any, labels: Any, margins: Any, lipschitz: Any, head: Any, metric: Metric, classes: Any
 ) -> VersionSpace:
     """Check the arguments of `trueup.certify`, and fill in margins and constants."""
-    points, labels = as_points(loaded(anchors), "anchors"), loaded(labels)
+    anchors, labels = loaded_together({"anchors": anchors, "labels": labels}).values()
+    points = as_points(anchors, "anchors")
     if len(points) == 0:
         raise InputError("There are no anchors. Pass at least one labelled row.")
     check_points(points, "anchors", metric)

@@ -1,7 +1,10 @@
 """Reading filled-in sheets back, and finding what was skipped."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,8 +13,10 @@ import pandas as pd
 from trueup.arrays import Bools, Ints
 from trueup.errors import InputError
 from trueup.inputs import cells
-from trueup.inputs.rows import find_column
-from trueup.inputs.tables import read_table
+from trueup.inputs.files.parquet import is_parquet
+from trueup.inputs.files.tables import read_cells, read_table
+from trueup.inputs.missing import Codes, blanked
+from trueup.inputs.rows import find_column, name_key
 from trueup.pools.sources import open_table
 from trueup.results import Result
 from trueup.sheet.tickets import (
@@ -25,6 +30,29 @@ from trueup.sheet.tickets import (
     checksum,
     queue_of,
 )
+
+
+@dataclass(frozen=True)
+class Blanks:
+    """What marks a cell as holding no label: these ``words``, and the ``missing`` codes."""
+
+    words: tuple[str, ...] = cells.BLANKS
+    missing: Codes = None
+
+    @classmethod
+    def beside(cls, missing: Codes, names: Sequence[Hashable]) -> "Blanks":
+        """Without the words that ``names``, such as p_NA, make a class."""
+        parts = {
+            part
+            for name in names
+            for part in (name_key(name), *re.split(r"[ _.():]+", name_key(name)))
+        }
+        return cls(tuple(word for word in cells.BLANKS if not word or word not in parts), missing)
+
+    def is_label(self, column: pd.Series) -> Bools:
+        column = blanked(column, self.missing)
+        is_text = cells.is_text(column)
+        return (cells.as_text(column, self.words) if is_text else column).notna().to_numpy()
 
 
 @dataclass(frozen=True, repr=False)
@@ -68,22 +96,27 @@ def read_sheets(
     sheets: Sequence[pd.DataFrame] | pd.DataFrame, table: pd.DataFrame, *, target: Any = None
 ) -> SheetLabels:
     """Match filled-in sheets to ``table``, whose label column, if it has one, is ``target``."""
-    sheets = [sheets] if isinstance(sheets, pd.DataFrame) else sheets
+    sheets = sheets if isinstance(sheets, list | tuple) else [sheets]
     return sheet_labels(sheets, Identities(open_table(table)), target)
 
 
-def sheet_labels(sheets: Sequence[pd.DataFrame], table: Identities, target: Any) -> SheetLabels:
+def sheet_labels(
+    sheets: Sequence[pd.DataFrame], table: Identities, target: Any, blanks: Blanks | None = None
+) -> SheetLabels:
     """`read_sheets` for a table that may have been identified before."""
-    pool = table.pool
+    pool, blanks = table.pool, blanks or Blanks()
     labels = pd.Series(np.full(len(pool), None), pool.index, object, target)
     had_label = np.zeros(len(pool), dtype=bool)
     if target in pool.columns:
         own = pool[target].whole()
-        had_label = cells.is_filled(own)
+        had_label = blanks.is_label(own)
+        if pool.origin:
+            own = cells.typed(own.where(had_label), cells.table_mark(pool.source))
+        had_label = had_label & own.notna().to_numpy()
         labels = labels.set_axis(own.index)
         labels.iloc[had_label] = own[had_label].to_numpy(object)
     chosen, audit, skipped = np.zeros((3, len(pool)), dtype=bool)
-    parsed = [_entries(read_table(sheet), table, target) for sheet in sheets]
+    parsed = [_entries(_sheet(sheet, blanks), table, target, blanks) for sheet in sheets]
     if not any(entries.filled.any() for entries, _ in parsed):
         return SheetLabels(labels.infer_objects(), chosen, audit, skipped, 0)
 
@@ -130,7 +163,26 @@ def _whole_audit(drawn: pd.DataFrame, queue: Ints, listed: Bools, labelled: Bool
     return queue[np.append(turns, rest[: drawn.planned.iloc[0] - last_place])]
 
 
-def _entries(sheet: pd.DataFrame, table: Identities, target: Any) -> tuple[pd.DataFrame, Ints]:
+def _sheet(source: object, blanks: Blanks) -> pd.DataFrame:
+    """A sheet whose labels are numbers if all are, and otherwise as they were written."""
+    if not isinstance(source, str | PathLike) or is_parquet(Path(source)):
+        return read_table(source)
+    sheet = read_cells(Path(source))
+    mark = cells.table_mark(sheet)
+    for name in [name for name in sheet.columns if name_key(name) == LABEL]:
+        labels = sheet[name].where(blanks.is_label(sheet[name]))
+        has_numbers = np.isfinite(cells.read_numbers(labels, mark)[0]).any()
+        sheet[name] = (
+            cells.typed(labels, mark)
+            if has_numbers or cells.as_flags(labels) is not None
+            else labels
+        )
+    return sheet
+
+
+def _entries(
+    sheet: pd.DataFrame, table: Identities, target: Any, blanks: Blanks
+) -> tuple[pd.DataFrame, Ints]:
     """One checked entry per row of the sheet, and the table's rows in the order of their IDs."""
     try:
         ids, tickets, labels = (sheet[find_column(n, sheet.columns)] for n in (ID, TICKET, LABEL))
@@ -139,7 +191,7 @@ def _entries(sheet: pd.DataFrame, table: Identities, target: Any) -> tuple[pd.Da
             f"A labelling sheet needs its columns {LABEL}, {ID} and {TICKET}. Use the sheet "
             "that `trueup select` wrote, and keep those columns."
         ) from error
-    used = cells.is_filled(ids) | cells.is_filled(tickets) | cells.is_filled(labels)
+    used = cells.is_filled(ids) | cells.is_filled(tickets) | blanks.is_label(labels)
     if not used.any():
         raise InputError("The labelling sheet has no rows.")
     ids, tickets, labels = cells.as_text(ids[used]), cells.as_text(tickets[used]), labels[used]
@@ -156,7 +208,7 @@ def _entries(sheet: pd.DataFrame, table: Identities, target: Any) -> tuple[pd.Da
     rows = by_rank[entries["rank"] - 1]
     labels = labels.astype(object).to_numpy()
     entries = entries.assign(row=rows, id=ids.to_numpy(), label=labels)
-    return entries.assign(filled=cells.is_filled(entries.label)), by_rank
+    return entries.assign(filled=blanks.is_label(entries.label)), by_rank
 
 
 def _match_table(keys: set[str], sheet: pd.DataFrame, table: Identities, target: Any) -> Ints:
@@ -178,7 +230,7 @@ def _refuse_disagreement(filled: pd.DataFrame, own: pd.Series) -> None:
     given = pd.concat(
         [filled.set_index("row").label, own[own.index.isin(filled.row)].astype(object)]
     )
-    versions = cells.as_text(given).groupby(level=0).nunique()
+    versions = cells.as_text(given, ()).groupby(level=0).nunique()
     for row in versions.index[versions > 1]:
         numbers, words = cells.read_numbers(given[row])
         if len(words) or np.ptp(numbers) > 1e-9 * np.abs(numbers).max():

@@ -4,18 +4,29 @@ Sheets that are out with labellers depend on every bit of these hashes.
 """
 
 import hashlib
+import re
+from contextlib import suppress
 from dataclasses import dataclass
+from datetime import date
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from pandas.api import types
 
 from trueup.arrays import Ints
+from trueup.errors import InputError
+from trueup.inputs import cells
+from trueup.inputs.files.access import read_text, reading
+from trueup.inputs.files.delimited import read_delimited
+from trueup.inputs.files.tables import is_delimited, typed_table
+from trueup.inputs.files.workbooks import SPREADSHEETS
 from trueup.pools.context import telling_row
 from trueup.pools.parts import stacked
 from trueup.pools.pool import Pool
+from trueup.pools.sources import open_pool
 
 ORDER, ROLE, LABEL = "trueup_order", "trueup_role", "trueup_label"
 ID, TICKET = "trueup_id", "trueup_ticket"
@@ -41,6 +52,7 @@ class Identities:
 
     def __init__(self, pool: Pool) -> None:
         self.pool = pool
+        self._values = _as_first_read(pool)
         self._found: dict[frozenset[Any], Identity] = {}
 
     def own_columns(self, target: Any) -> list[Any]:
@@ -55,32 +67,82 @@ class Identities:
 
     def under(self, columns: list[Any]) -> Identity:
         if (choice := frozenset(columns)) not in self._found:
-            hash_rows = partial(_row_hashes, self._telling[columns])
-            hashes = np.concatenate(list(self.pool[columns].map(hash_rows, "Identifying rows")))
+            hash_rows = partial(_row_hashes, self._telling[columns], _numbered_keys(self.pool))
+            hashes = np.concatenate(list(self._values[columns].map(hash_rows, "Identifying rows")))
             by_rank = np.argsort(hashes, kind="stable")
             self._found[choice] = Identity(by_rank, digest(hashes[by_rank]))
         return self._found[choice]
 
     @cached_property
     def _telling(self) -> pd.DataFrame:
-        first = self.pool.first_row
+        first = self._values.first_row
         in_doubt = [name for name, cell in first.items() if cell.dtype.kind in "OmM"]
-        return telling_row(self.pool, [n for n in in_doubt if first[n].dtype != "str"])
+        return telling_row(self._values, [n for n in in_doubt if first[n].dtype != "str"])
 
 
-def _row_hashes(telling: pd.DataFrame, chunk: pd.DataFrame, start: int) -> np.ndarray:
+def _as_first_read(pool: Pool) -> Pool:
+    """The values that identify a file's rows, whatever the spacing and notation of its cells."""
+    if pool.origin is None:
+        return pool
+    table = pool.source
+    if is_delimited(pool.origin):
+        text = re.sub(r"\r\n?", "\n", read_text(pool.origin))
+        with suppress(InputError), reading(pool.origin):
+            trimmed = read_delimited(text, pool.origin, trimmed=True)
+            is_same = trimmed.index.equals(table.index) and trimmed.columns.equals(table.columns)
+            table = trimmed if is_same else table
+    is_workbook = pool.origin.suffix.lower() in SPREADSHEETS
+    columns = {name: _first_read_text(column, is_workbook) for name, column in table.items()}
+    return open_pool(typed_table(pd.DataFrame(columns)), pool.runner)
+
+
+def _first_read_text(column: pd.Series, is_workbook: bool) -> pd.Series:
+    if is_workbook and column.dtype == object:
+        column = (
+            column.map(
+                lambda cell: pd.Timestamp(cell) if type(cell) is date else cell, na_action="ignore"
+            )
+            .astype(object)
+            .map(str, na_action="ignore")
+            .astype("str")
+        )
+    if column.dtype != "str":
+        return column
+    if column.str.startswith("'").any():
+        column = column.str.replace(r"^'([=+\-@\t\r])", r"\1", regex=True)
+    is_error = is_workbook and column.str.fullmatch(f"{cells.SPREADSHEET_ERROR}|#N/A")
+    return column.mask(column.str.isspace() | is_error)
+
+
+def _numbered_keys(pool: Pool) -> list[str]:
+    """The keys of a Parquet folder that count by their value, so that 00501 is 501."""
+    groups = pool.layout.dataset.groups if pool.layout else ()
+    values = pd.DataFrame([group.keys for group in groups], dtype="str")
+    return [name for name in values if values[name].dropna().str.fullmatch(r"-?0*\d{1,9}").all()]
+
+
+def _row_hashes(
+    telling: pd.DataFrame, keys: list[str], chunk: pd.DataFrame, start: int
+) -> np.ndarray:
     hashes = np.zeros(len(chunk), dtype=np.uint64)
     for name in sorted(chunk.columns, key=str):
-        column = chunk[name]
+        column = chunk[name].astype(float) if name in keys else chunk[name]
         if types.is_numeric_dtype(column):
             values = column.to_numpy(float, na_value=np.nan)
             own = pd.util.hash_array(np.where(np.isnan(values), np.nan, values + 0.0))
         else:
-            text = stacked([column, telling[name]]).astype("str").fillna("")[:-1]
+            text = _as_text(stacked([column, telling[name]])).fillna("")[:-1]
             codes, distinct = pd.factorize(text)
             own = pd.util.hash_array(distinct.to_numpy(object), categorize=False)[codes]
         hashes = pd.util.hash_array(hashes) + own
     return hashes
+
+
+def _as_text(column: pd.Series) -> pd.Series:
+    try:
+        return column.astype("str")
+    except (UnicodeError, pa.ArrowException):  # bytes that are no text
+        return column.astype(object).map(repr, na_action="ignore").astype("str")
 
 
 def queue_of(by_rank: Ints, draw: str) -> Ints:

@@ -56,13 +56,13 @@ def load(path: PathLike, import_type: Callable[[str], object]) -> Any:
 
 
 def _built(model: Record, import_type: Callable[[str], object]) -> Any:
-    def build(record: Record) -> Any:
+    def known(record: Record) -> Record:
         if not is_known(record.tag):
             import_type(record.tag)
-        return as_object(record)
+        return record
 
-    import_type(model.tag)  # which brings the types that the model is made of
-    return rewritten(model, build)
+    # The model's own module brings the types that it is made of.
+    return rewritten(known(model), lambda record: as_object(known(record)))
 
 
 def _encode(value: Any, arrays: list[np.ndarray]) -> Any:

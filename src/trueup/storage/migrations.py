@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from trueup.storage.records import Record, rewritten
 
 type Values = dict[str, Any]
@@ -63,4 +65,34 @@ def _from_format_2(record: Record) -> Record:
     return Record(tag, _CHANGED_IN_3.get(tag, dict)(record.values))
 
 
-_CHANGED_IN_3: dict[str, Callable[[Values], Values]] = {}
+def _encoder_with_schema(values: Values) -> Values:
+    """The columns have a record of their own."""
+    rest = {key: value for key, value in values.items() if key != "columns"}
+    return rest | {"schema": Record("schema", {"columns": values["columns"]})}
+
+
+def _classifier_with_sample(values: Values) -> Values:
+    """The labelled rows and the two encoders make up one sample."""
+    values = dict(values)
+    old = values["labelled_"].values
+    sample = {key: old[key] for key in ("rows", "labels", "f0", "groups", "times")} | {
+        "encoder": values.pop("encoder_"),
+        "class_encoder": values.pop("class_encoder_"),
+        "features": Record("features", {key: old[key] for key in ("numeric", "codes", "days")}),
+        "originals": old["rows"],
+        "chosen": ~old["is_sampled"],
+        "skipped": np.zeros(len(old["rows"]), dtype=bool),
+        "weights": np.ones(len(old["rows"])),
+    }
+    return values | {
+        "labelled_": Record("sample", sample),
+        "shares_": old["shares"],
+        "expected_bias_": old["expected_bias"],
+        "basis_rows_": old.get("basis_rows"),
+    }
+
+
+_CHANGED_IN_3: dict[str, Callable[[Values], Values]] = {
+    "feature_encoder": _encoder_with_schema,
+    "classifier": _classifier_with_sample,
+}

@@ -1,6 +1,6 @@
 """A table's labels, from its own column or from filled-in sheets."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -8,10 +8,12 @@ import pandas as pd
 
 from trueup.arrays import Bools
 from trueup.errors import InputError
-from trueup.inputs.problem import target_column
-from trueup.inputs.rows import find_column
+from trueup.inputs.missing import Codes
+from trueup.inputs.rows import find_column, name_key
 from trueup.pools.pool import Pool
-from trueup.sheet import LABEL, read_sheets
+from trueup.sheet import LABEL
+from trueup.sheet.reading import Blanks, sheet_labels
+from trueup.sheet.tickets import Identities
 
 
 def listed_sheets(labels: Any) -> list[Any]:
@@ -19,24 +21,39 @@ def listed_sheets(labels: Any) -> list[Any]:
     return [*labels] if isinstance(labels, list | tuple) else [] if labels is None else [labels]
 
 
+def target_column(columns: pd.Index, target: Hashable) -> Hashable:
+    """The target's column. When labels come from a sheet, the table need not have it."""
+    known = {name_key(name): name for name in columns}
+    return target if target is None else known.get(name_key(target), target)
+
+
+def blanks_of(missing: Codes, f0: Sequence[Hashable], classes: Sequence[Any] | None) -> Blanks:
+    """What marks a row as unlabelled. NA does not where f0's columns or ``classes`` name it."""
+    names = [*(f0 if len(f0) > 1 else ()), *(() if classes is None else classes)]
+    return Blanks.beside(missing, names)
+
+
 @dataclass(frozen=True)
 class Labels:
     """Each row's label and, if sheets gave the labels, its chosen, skipped and audit marks."""
 
     y: pd.Series
+    labelled: Bools
     marks: dict[str, Bools]
 
     @classmethod
-    def read(cls, pool: Pool, target: str | None, sheets: Sequence[Any]) -> Self:
+    def read(cls, pool: Pool, target: Hashable, sheets: Sequence[Any], blanks: Blanks) -> Self:
         if not sheets:
             if target is None:
                 raise InputError(
                     "Name the label column with target=, or give a sheet with labels=."
                 )
-            return cls(pool[find_column(target, pool.columns)].whole(), {})
+            y = pool[find_column(target, pool.columns)].whole()
+            return cls(y, blanks.is_label(y), {})
         name = target_column(pool.columns, target)
-        read = read_sheets(sheets, pool, target=name)
+        read = sheet_labels(sheets, Identities(pool), name, blanks)
         if not read.round:
             raise InputError(f"The labelling sheet has no labels yet. Fill in its column {LABEL}.")
         marks = {"chosen": read.chosen, "skipped": read.skipped, "audit": read.audit}
-        return cls(read.labels.rename(name or "label"), marks)
+        y = read.labels.rename("label" if name is None else name)
+        return cls(y, y.notna().to_numpy(), marks)

@@ -1,22 +1,27 @@
-"""Guarding what is already on disk."""
+"""Guarding what is already on disk. A file is replaced only if it is shown to hold no labels."""
 
-from collections.abc import Iterable
+import json
+import zipfile
+from collections.abc import Hashable, Iterable
+from contextlib import suppress
 from os import PathLike
 from pathlib import Path
-from typing import Any
 
 from trueup.errors import InputError
 from trueup.inputs import cells
-from trueup.inputs.rows import name_key
-from trueup.inputs.tables import read_table
+from trueup.inputs.files.access import read_text, reading
+from trueup.inputs.files.parquet import is_parquet, open_dataset
+from trueup.inputs.files.tables import read_cells
+from trueup.inputs.files.workbooks import SPREADSHEETS, worksheets
 from trueup.sheet import LABEL, TICKET
+from trueup.sheet.tickets import ID, ORDER, ROLE
 
 PREFIX = "trueup_"
-_LARGEST_SHEET_BYTES = 50_000_000
+_HEADER_BYTES = 2**20
 
 
-def protect(path: Path, *inputs: Any) -> None:
-    """Refuse to write over an input, into an input folder, or over a filled-in sheet."""
+def protect_inputs(path: Path, *inputs: object) -> None:
+    """Refuse to write over an input, or into an input folder."""
     for source in (Path(each) for each in inputs if isinstance(each, str | PathLike)):
         same = path.exists() and source.exists() and path.samefile(source)
         if same or (source.is_dir() and path.resolve().is_relative_to(source.resolve())):
@@ -25,11 +30,48 @@ def protect(path: Path, *inputs: Any) -> None:
             )
     if path.is_dir():
         raise InputError(f"{path} is a folder. Choose another out=.")
-    if path.is_file() and _is_filled_sheet(path):
+
+
+def protect_labels(path: Path, own_column: str) -> None:
+    """Allow only a table without rows, or an earlier result, which has ``own_column``."""
+    if _may_hold_rows(path):
+        names = _column_names(path)
+        if TICKET in names or own_column not in names:
+            raise _refusal(path, "is not an earlier result of this command")
+
+
+def protect_sheet(path: Path, columns: Iterable[Hashable]) -> None:
+    """Allow only a sheet for a table with these ``columns``, to which nothing has been added."""
+    if not _may_hold_rows(path):
+        return
+    try:
+        sheet = read_cells(path)
+    except InputError as error:
+        raise _refusal(path, "is not an untouched labelling sheet") from error
+    if LABEL in sheet and sheet[LABEL].notna().any():
         raise InputError(f"{path} is a labelling sheet with labels in it. Choose another out=.")
+    marks = {ORDER, ROLE, LABEL, ID, TICKET}
+    is_as_written = marks <= {*sheet.columns} <= {*marks, *map(str, columns)}
+    if not is_as_written or sheet[TICKET].isna().any() or _has_additions(path):
+        raise _refusal(path, "is not an untouched labelling sheet for this table")
 
 
-def refuse_own_columns(columns: Iterable[Any]) -> None:
+def protect_run(predictions: Path, summary: Path) -> None:
+    """Refuse to replace a run's predictions if labels have since been typed into them."""
+    protect_labels(predictions, f"{PREFIX}prediction")
+    if not (_may_hold_rows(predictions) and summary.is_file()):
+        return
+    # A run writes its summary after its predictions.
+    if predictions.stat().st_mtime_ns > summary.stat().st_mtime_ns:
+        with suppress(json.JSONDecodeError, KeyError):
+            earlier, table = json.loads(summary.read_bytes()), read_cells(predictions)
+            written = table[LABEL if LABEL in table else str(earlier["target"])]
+            codes = [*cells.BLANKS, *cells.NO_NUMBER, *(earlier.get("missing") or ())]
+            if cells.as_text(written, codes).count() > earlier["rows"]["labelled"]:
+                raise _refusal(predictions, "has more labels than the run that wrote it")
+
+
+def refuse_own_columns(columns: Iterable[Hashable]) -> None:
     for name in columns:
         if str(name).startswith(PREFIX):
             raise InputError(
@@ -38,13 +80,40 @@ def refuse_own_columns(columns: Iterable[Any]) -> None:
             )
 
 
-def _is_filled_sheet(path: Path) -> bool:
-    is_table = path.suffix.lower() not in ("", ".html", ".json")
-    if not is_table or path.stat().st_size > _LARGEST_SHEET_BYTES:
+def _refusal(path: Path, finding: str) -> InputError:
+    return InputError(
+        f"{path} {finding}, and may have labels in it. Choose another out=, or move that file."
+    )
+
+
+def _may_hold_rows(path: Path) -> bool:
+    if not path.is_file():
         return False
-    try:
-        table = read_table(path).rename(columns=name_key)
-    except InputError:
-        # A sheet that was saved untidily is still somebody's work.
-        return TICKET.encode() in path.read_bytes()
-    return {LABEL, TICKET} <= {*table.columns} and bool(cells.is_filled(table[LABEL]).any())
+    if path.stat().st_size > 1000:
+        return True
+    return len(path.read_bytes().strip().splitlines()) > 1 or path.read_bytes()[:1] in (b"[", b"{")
+
+
+def _column_names(path: Path) -> str | list[str]:
+    """The header's names, or the text that they are in; nothing for an unreadable file."""
+    with suppress(InputError), reading(path):
+        if is_parquet(path):
+            return open_dataset(path).schema.names
+        if path.suffix.lower() in SPREADSHEETS:
+            return [] if _has_additions(path) else list(read_cells(path).columns)
+        with path.open("rb") as file:
+            return file.readline(_HEADER_BYTES).decode(errors="replace")
+    return []
+
+
+def _has_additions(path: Path) -> bool:
+    """Whether there is more than the table: lines above it, further tabs, or comments."""
+    if is_parquet(path):
+        return False
+    if path.suffix.lower() not in SPREADSHEETS:
+        return not read_text(path).lstrip('"').startswith(PREFIX)
+    book = list(worksheets(path).values())
+    if len(book) != 1 or None in book[0][0] or not zipfile.is_zipfile(path):
+        return True
+    with zipfile.ZipFile(path) as archive:
+        return any("comment" in name.lower() for name in archive.namelist())

@@ -1,26 +1,38 @@
 """Applying a fitted or saved model to a table."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from sklearn.utils.validation import check_is_fitted
 
 import trueup
 from trueup import storage
+from trueup.arrays import Floats
 from trueup.errors import InputError
-from trueup.inputs.rows import as_frame, find_columns, is_dask, name_key
-from trueup.inputs.tables import with_embeddings
+from trueup.inputs.black_box import is_code
+from trueup.inputs.containers import held_together, is_dask
+from trueup.inputs.files.tables import typed_table
+from trueup.inputs.rows import as_frame, find_columns, is_name, name_key
+from trueup.inputs.schema import Schema
 from trueup.pools.cluster import connected
 from trueup.pools.context import telling_row
 from trueup.pools.parts import stacked
 from trueup.pools.pool import Pool
-from trueup.pools.sources import array_beside, open_embeddings, open_pool
-from trueup.reporting.files import check_format, write_table
-from trueup.workflow.outputs import PREFIX, protect, refuse_own_columns
+from trueup.pools.sources import (
+    EMBEDDING_PREFIX,
+    array_beside,
+    open_as_written,
+    open_embeddings,
+    with_embeddings,
+)
+from trueup.reporting.files import check_format, has_types, write_table
+from trueup.workflow.outputs import PREFIX, protect_inputs, protect_labels, refuse_own_columns
+from trueup.workflow.passing import as_values, for_file
 
 # Only the module of the model at hand is imported: JAX takes seconds.
 _PUBLIC_NAMES = {
@@ -78,37 +90,73 @@ def predict(
     saved = _model_file(model) if isinstance(model, str | os.PathLike) else None
     if out is not None:
         check_format(Path(out))
-        protect(Path(out), saved, table, embeddings)
+        protect_inputs(Path(out), saved, table, embeddings)
+        protect_labels(Path(out), f"{PREFIX}prediction")
     model = load(saved) if saved else model
+    _refuse_unused(model, embeddings, level)
     with connected(scheduler, verbose) as runner:
-        pool = open_pool(table, runner)
-        job = Prediction.of(model, pool, f0, open_embeddings(pool, embeddings), level)
+        values = None if _names_columns(f0) else f0
+        given = {"table": table, "f0": values, "embeddings": embeddings}
+        table, values, embeddings = held_together(given, runner.client).values()
+        pool = open_as_written(
+            table, runner, embeddings=None if is_dask(embeddings) else embeddings
+        )
+        vectors = open_embeddings(pool, embeddings)
+        job = Prediction.of(model, pool, f0 if values is None else values, vectors, level)
+        if out is None and is_dask(table):
+            return job.lazily()
         if out is None:
-            return job.lazily() if is_dask(table) else stacked(list(job.chunks()))
+            return as_values(stacked(list(job.chunks())), pool, _schema(model))
         check_format(Path(out), len(pool))
-        # One table shows the types of its columns better than its first chunk does.
-        parts = [stacked(list(job.chunks()))] if isinstance(table, pd.DataFrame) else job.chunks()
+        parts: Iterable[pd.DataFrame] = job.chunks()
+        if isinstance(pool.source, pd.DataFrame) and has_types(Path(out)):
+            # One table shows the types of its columns better than its first chunk does.
+            parts = [as_values(stacked(list(parts)), pool, _schema(model))]
         with storage.replacing(out) as scratch:
-            write_table(parts, scratch, origin=pool.layout.whole.schema if pool.layout else ())
+            origin = pool.layout.dataset.schema if pool.layout else ()
+            write_table((for_file(part, pool) for part in parts), scratch, origin=origin)
     return None
+
+
+def _schema(model: Any) -> Schema:
+    return getattr(model, "classifier_", model).encoder_.schema
+
+
+def _names_columns(f0: Any) -> bool:
+    is_list = isinstance(f0, list | tuple | pd.Index)
+    return f0 is None or is_name(f0) or (is_list and all(map(is_name, f0)))
+
+
+def _refuse_unused(model: Any, embeddings: Any, level: float) -> None:
+    check_is_fitted(model)
+    if level != 0.9 and not hasattr(model, "predict_interval"):
+        raise InputError("level= is for intervals, and this model predicts classes. Leave it out.")
+    names = [column.name for column in _schema(model).columns]
+    has_embeddings = f"{EMBEDDING_PREFIX}0]" in names
+    if embeddings is not None and not has_embeddings and any(isinstance(n, str) for n in names):
+        raise InputError("The model was fitted without embeddings. Leave out embeddings=.")
 
 
 @dataclass(frozen=True)
 class _Predictor:
-    """Adds the model's columns to one chunk, which is read along with the table's telling row."""
+    """Adds the model's columns to one chunk, which is read along with the table's telling row.
+
+    A black box that is code gets a text file's numbers ``parsed``.
+    """
 
     model: Any
     f0_names: list[Any]
     level: float
     telling: pd.DataFrame | None
+    parsed: pd.DataFrame | None
 
     def __call__(self, chunk: Any, start: int, vectors: Any, f0: Any) -> pd.DataFrame:
         table = as_frame(chunk)
         if table is not chunk:
             table.index += start
-        X = table
+        X = table if self.parsed is None else self.parsed.iloc[start : start + len(table)]
         if self.telling is not None:
-            X = stacked([table, self.telling])
+            X = stacked([X, self.telling])
             vectors, f0 = (a if a is None else np.concatenate([a, a[-1:]]) for a in (vectors, f0))
         X, named = _with_named_f0(with_embeddings(X, vectors), self.model, self.f0_names)
         added = prediction_columns(self.model, X, named if f0 is None else f0, level=self.level)
@@ -126,15 +174,20 @@ class Prediction:
 
     @classmethod
     def of(cls, model: Any, pool: Pool, f0: Any, vectors: Pool | None, level: float) -> Self:
-        has_values = is_dask(f0) or (isinstance(f0, np.ndarray) and f0.dtype.kind in "fiu")
+        has_values = not _names_columns(f0)
         header = pd.Index([] if pool.columns is None else pool.columns)
         refuse_own_columns(header)
         names, telling = [] if has_values else find_columns(f0, header), None
-        if pool.columns is not None and not pool.is_one_chunk:
+        parsed = (
+            typed_table(pool.source)
+            if pool.origin and is_code(getattr(model, "f0", None))
+            else None
+        )
+        if pool.columns is not None and not pool.is_one_chunk and parsed is None:
             used = {*map(name_key, [*getattr(model, "feature_names_in_", header), *names])}
             telling = telling_row(pool, [name for name in header if name_key(name) in used])
         values = array_beside(pool, f0, "f0") if has_values else None
-        return cls(pool, _Predictor(model, names, level, telling), (vectors, values))
+        return cls(pool, _Predictor(model, names, level, telling, parsed), (vectors, values))
 
     def chunks(self) -> Iterator[pd.DataFrame]:
         return self.pool.map(self.predictor, "Predicting", beside=self.beside)
@@ -160,30 +213,34 @@ def prediction_columns(model: Any, X: pd.DataFrame, f0: Any, *, level: float) ->
     """The ``trueup_`` columns for these rows; empty cells where f0 is missing."""
     if hasattr(model, "predict_interval"):
         return model.predict_frame(X, f0, level=level).add_prefix(PREFIX)
-    accepted = {}
-    if hasattr(model, "decide"):
-        probabilities, accepted["accepted"] = model.decide(X, f0)
-    else:
-        probabilities = model.predict_proba(X, *([] if f0 is None else [f0]))
+    return class_columns(model, model.predict_proba(X, *([] if f0 is None else [f0]))).set_axis(
+        X.index
+    )
+
+
+def class_columns(model: Any, probabilities: Floats) -> pd.DataFrame:
+    """The ``trueup_`` columns that follow from a classifier's probabilities."""
+    accepted = {"accepted": model.accepts(probabilities)} if hasattr(model, "accepts") else {}
     known = ~np.isnan(probabilities[:, 0])
     verdicts = pd.array(model.classes_).take(
         np.where(known, probabilities.argmax(axis=1), -1), allow_fill=True
     )
     by_class = {f"probability_{c}": p for c, p in zip(model.classes_, probabilities.T, strict=True)}
-    return pd.DataFrame({"prediction": verdicts, **by_class, **accepted}, X.index).add_prefix(
-        PREFIX
-    )
+    return pd.DataFrame({"prediction": verdicts, **by_class, **accepted}).add_prefix(PREFIX)
 
 
 def _with_named_f0(X: pd.DataFrame, model: Any, names: list[Any]) -> tuple[pd.DataFrame, Any]:
     """X and the ``f0=`` argument for this model, given the names that f0 has in this table."""
-    if "embedding[0]" in getattr(model, "feature_names_in_", ()) and "embedding[0]" not in X:
+    first = f"{EMBEDDING_PREFIX}0]"
+    if first in _schema(model).in_use and first not in X:
         raise InputError("The model was fitted with embeddings. Give these rows' as embeddings=.")
     if not names:
         return X, None
     fitted = getattr(model, "f0", None)
-    if isinstance(fitted, str) and len(names) == 1:
-        return X.assign(**{fitted: X[names[0]]}), None
+    if is_name(fitted) and len(names) == 1:
+        X = X.copy(deep=False)
+        X[fitted] = X[names[0]]
+        return X, None
     if fitted is not None:
         raise InputError(f"The model takes f0 from the columns {fitted}. Leave out f0=.")
     return X, X[names[0] if len(names) == 1 else names]

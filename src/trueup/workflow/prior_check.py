@@ -8,14 +8,15 @@ from trueup.reporting.diagnostic_figures import plot
 from trueup.reporting.files import check_format, write_table
 from trueup.reporting.style import figure_style
 from trueup.storage import replacing
-from trueup.workflow.outputs import protect
+from trueup.workflow.outputs import protect_inputs, protect_labels
 from trueup.workflow.prediction import load
 
 
 def check_priors(model: Path, table: Path | None, figure: Path | None) -> Sensitivity:
     if table:
         check_format(table)
-        protect(table)
+        protect_inputs(table, model)
+        protect_labels(table, "setting")
     if figure and figure.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise InputError(f"{figure} must end in .png, .svg or .pdf.")
     result = sensitivity(load(model))

@@ -1,8 +1,9 @@
 """The main job: from a table with a few labels to predictions, estimates and a report."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from inspect import signature
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +11,11 @@ import pandas as pd
 
 from trueup.diagnostics.comparison import compare_classification, compare_regression
 from trueup.errors import InputError
-from trueup.inputs.problem import REGRESSION, Problem, read_problem
-from trueup.inputs.rows import Names, check_share
-from trueup.inputs.tables import read_table
+from trueup.inputs.missing import Missing, declared_codes
+from trueup.inputs.outcomes import REGRESSION
+from trueup.inputs.reading import Reading
+from trueup.inputs.rows import Names, check_share, find_columns, is_name
+from trueup.inputs.sample import Sample
 from trueup.pools.cluster import connected
 from trueup.pools.sources import open_embeddings, open_table
 from trueup.progress import Advance, progress_bar
@@ -20,22 +23,24 @@ from trueup.reporting.answers import answers
 from trueup.reporting.checks import checks
 from trueup.reporting.files import write_table
 from trueup.reporting.findings import Run
+from trueup.reporting.roles import describe
 from trueup.reporting.summary import summary
 from trueup.residual.prior import Prior
 from trueup.residual.regressor import ResidualRegressor
-from trueup.rewrite.estimates import Estimates
-from trueup.rewrite.evaluation import evaluate_all
+from trueup.rewrite.evaluation import estimates_of
 from trueup.selective.classifier import SelectiveClassifier
 from trueup.sheet import LABEL
 from trueup.storage import PathLike, replacing_together
-from trueup.workflow.labels import Labels, listed_sheets
-from trueup.workflow.outputs import protect, refuse_own_columns
-from trueup.workflow.prediction import prediction_columns
-from trueup.workflow.source import Source
+from trueup.workflow.labels import Labels, blanks_of, listed_sheets
+from trueup.workflow.outputs import PREFIX, protect_inputs, protect_run, refuse_own_columns
+from trueup.workflow.prediction import class_columns
+from trueup.workflow.source import Held, Source
 
 OUTPUTS = ("summary.json", "model", "report.html", "predictions.csv")
 _MOST_CLASSES_ESTIMATED = 12
 _LEAST_SAMPLE, _CLUSTER_SAMPLE = 1000, 100_000
+
+type Settings = Mapping[str, Any]
 
 
 def run(
@@ -61,6 +66,8 @@ def run(
     level: float = 0.9,
     max_error: float = 0.1,
     confidence: float = 0.9,
+    missing: Missing = None,
+    versus: Names = None,
     seed: int = 0,
     sample: int | None = None,
     scheduler: Any = None,
@@ -71,7 +78,7 @@ def run(
     Parameters
     ----------
     table
-        A DataFrame, or a CSV, TSV, Parquet or spreadsheet file.
+        Any library's DataFrame, or a CSV, TSV, JSON, Parquet or spreadsheet file.
     target
         The label column, empty in the pool. With ``labels`` it need not exist.
     f0
@@ -83,15 +90,18 @@ def run(
     labels
         One or more filled-in sheets from `trueup.select`.
     id, groups, time
-        Columns that name each row, group dependent rows and date them. A sole date is the time.
+        Columns that name each row, group dependent rows and date them. A sole date is the time,
+        and an ID whose many values repeat names the groups.
     chosen
         A column or mask of the labels that were not drawn at random.
     categorical, drop
         Columns of numbers that are categories, and columns to ignore.
     embeddings
         A (rows, width) array or ``.npy`` file of further covariates.
-    classes, logits, prior, link, threshold, max_error, confidence
-        As for the estimators.
+    classes, logits, prior, link, threshold, max_error, confidence, missing
+        As for the estimators. A setting for the other task is an error.
+    versus
+        A second black box, named like ``f0``, to compare f0 with.
     level
         The coverage of every interval.
     sample
@@ -114,78 +124,113 @@ def run(
         if Path(out).is_file():
             raise InputError(f"{out} is a file, but out= takes a folder.")
         for name in OUTPUTS:
-            protect(Path(out) / name, table, embeddings, *sheets)
+            protect_inputs(Path(out) / name, table, embeddings, *sheets)
+        protect_run(Path(out) / "predictions.csv", Path(out) / "summary.json")
     with connected(scheduler, verbose) as runner:
-        pool = open_table(table, runner) if sample else open_table(read_table(table))
-        refuse_own_columns(pool.columns)
-        source = Source(pool, open_embeddings(pool, embeddings), Labels.read(pool, target, sheets))
-        held = source.held(sample, chosen, seed)
-        problem = read_problem(
-            held.table,
-            held.y,
-            f0=f0,
-            task=task,
-            id=id,
-            groups=groups,
-            time=time,
-            chosen=held.chosen,
-            categorical=categorical,
-            drop=drop,
-            embeddings=held.embeddings,
+        pool = open_table(
+            table, runner, embeddings=embeddings, chosen=None if is_name(chosen) else chosen
         )
-        problem = replace(problem, marks=held.marks, total_rows=len(pool))
+        refuse_own_columns(pool.columns)
+        boxes = [find_columns(names, pool.columns) for names in (f0, versus)]
+        black_box, rival = (names[0] if len(names) == 1 else names or None for names in boxes)
+        blanks = blanks_of(declared_codes(missing), boxes[0], classes)
+        vectors = open_embeddings(pool, embeddings)
+        source = Source(pool, vectors, Labels.read(pool, target, sheets, blanks))
+        held = source.held(sample, chosen, seed)
+        categories = tuple(find_columns(categorical, pool.columns))
+        reading = Reading(
+            task,
+            classes,
+            logits,
+            sort_classes=black_box is not None,
+            is_text=pool.origin is not None,
+            source=black_box,
+            categorical=categories,
+            missing=missing,
+            dropped=find_columns(drop, pool.columns),
+            dates_are_time=True,
+        )
+        problem = held.sample(reading, id=id, groups=groups, time=time, versus=rival)
+        problem = problem.standing_for(len(pool))
+        if rival is not None and black_box is None:
+            raise InputError("versus= is compared with the black box. Name that with f0=.")
         if verbose:
-            print(problem.describe())
+            print(describe(problem))
 
-        settings = {"f0": problem.f0, "categorical": problem.categorical, "random_state": seed}
-        model: Any
-        if problem.task == REGRESSION:
-            model = ResidualRegressor(prior, threshold, link=link, **settings)
-        else:
-            settings |= {"classes": classes, "logits": logits}
-            model = SelectiveClassifier(max_error, confidence, threshold=threshold, **settings)
+        shared = {"f0": black_box, "categorical": categories, "missing": missing}
+        shared |= {"threshold": threshold, "random_state": seed}
+        for_numbers = {"prior": prior, "link": link}
+        for_classes: dict[str, Any] = {"classes": classes, "logits": logits}
+        for_classes |= {"max_error": max_error, "confidence": confidence}
+        model = _model(problem, shared, for_numbers, for_classes)
         with progress_bar(5, verbose) as advance:
-            result = _findings(problem, model, settings, level, advance)
+            result = _findings(source, held, problem, model, level, advance)
             if out is not None:
                 advance("Writing the report", 4)
                 _write(result, source.all_predictions(result, held), Path(out))
     return result
 
 
-def _findings(
-    problem: Problem, model: Any, settings: dict[str, Any], level: float, advance: Advance
-) -> Run:
-    is_regression, seed = problem.task == REGRESSION, settings["random_state"]
-    advance("Fitting", 0)
-    model.fit(problem.X, problem.y, **problem.structure, **({} if is_regression else problem.marks))
-    advance("Predicting", 1)
-    added = prediction_columns(model, problem.X, None, level=level)
-    advance("Comparing with f0", 2)
+def _model(
+    problem: Sample, shared: Settings, for_numbers: Settings, for_classes: Settings
+) -> ResidualRegressor | SelectiveClassifier:
+    is_regression = problem.task == REGRESSION
+    defaults = signature(run).parameters
+    for name, value in (for_classes if is_regression else for_numbers).items():
+        if value is not defaults[name].default and value != defaults[name].default:
+            raise InputError(
+                f"{name}= does not apply to {problem.task}, which is the task here. "
+                "Leave it out, or name the other task with task=."
+            )
     if is_regression:
-        trained = problem.labelled & added.trueup_prediction.notna().to_numpy()
-        comparison = compare_regression(problem, model, level, seed)
+        return ResidualRegressor(**shared, **for_numbers)
+    return SelectiveClassifier(**shared, **for_classes)
+
+
+def _findings(
+    source: Source,
+    held: Held,
+    problem: Sample,
+    model: ResidualRegressor | SelectiveClassifier,
+    level: float,
+    advance: Advance,
+) -> Run:
+    alone, seed = replace(problem, versus=None, versus_encoder=None), model.random_state or 0
+    advance("Fitting", 0)
+    model.fit_sample(alone)
+    advance("Predicting", 1)
+    if isinstance(model, ResidualRegressor):
+        added, trained = model.predict_rows(alone, level).add_prefix(PREFIX), alone.usable
+        advance("Comparing with f0", 2)
+        comparison = compare_regression(alone, model, level, seed)
     else:
-        trained, probabilities = model.trained_, added.filter(regex="^trueup_probability_")
-        comparison = compare_classification(problem, model, probabilities.to_numpy(), level, seed)
+        probabilities = model.classifier_.predict_rows(alone)
+        added, trained = class_columns(model, probabilities), model.trained_
+        advance("Comparing with f0", 2)
+        comparison = compare_classification(alone, model, probabilities, level, seed)
     advance("Measuring f0", 3)
-    estimates = _estimates(problem, model, level=level, **settings)
-    added = added.assign(trueup_in_sample=trained, **({LABEL: problem.y} if problem.marks else {}))
-    predictions = pd.concat([problem.table, added], axis=1)
+    estimates = versus = None
+    if problem.random.any():
+        estimates = estimates_of(alone, _metrics(alone), level, seed)
+        if problem.versus is not None:
+            versus = estimates_of(problem, _metrics(problem)[:1], level, seed)
+    table, data_sha256 = source.shown(held, problem)
+    added = added.set_axis(table.index).assign(trueup_in_sample=trained)
+    added = added.assign(**{LABEL: held.y.array}) if held.marks else added
+    predictions = pd.concat([table, added], axis=1)
     result = Run(problem, model, predictions, comparison, estimates, level, seed)
+    result = replace(result, versus=versus, data_sha256=data_sha256)
     return replace(result, answers=answers(result), checks=checks(result))
 
 
-def _estimates(problem: Problem, model: Any, **settings: Any) -> Estimates | None:
-    if not (problem.labelled & ~problem.chosen).any():
-        return None
+def _metrics(problem: Sample) -> list[str]:
+    """What a run estimates, with its main figure first."""
     if problem.task == REGRESSION:
-        metrics = ["mse", "bias", "mean"]
-    else:
-        few = len(model.classes_) <= _MOST_CLASSES_ESTIMATED
-        metrics = ["accuracy", "log_loss", "brier", *(["class_share", "precision", "recall"] * few)]
-        metrics = ["class_share"] if problem.f0 is None else metrics
-    settings |= {"skipped": problem.marks.get("skipped"), "total_rows": problem.total_rows}
-    return evaluate_all(problem.X, problem.y, metrics=metrics, **problem.structure, **settings)
+        return ["mse", "bias", "mean"]
+    if not problem.schema.named("f0"):
+        return ["class_share"]
+    few = len(problem.classes) <= _MOST_CLASSES_ESTIMATED
+    return ["accuracy", "log_loss", "brier", *(["class_share", "precision", "recall"] * few)]
 
 
 def _write(result: Run, predictions: Iterable[pd.DataFrame], folder: Path) -> None:

@@ -1,26 +1,31 @@
 """The rows that a run holds in memory, which may be a sample, and the way back to all of them."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from trueup.arrays import Bools, Ints, thinned
-from trueup.inputs import cells
-from trueup.inputs.rows import row_flags
+from trueup.inputs.cells import row_flags
+from trueup.inputs.files.tables import typed_table
+from trueup.inputs.reading import Reading, read_sample
+from trueup.inputs.rows import is_name
+from trueup.inputs.sample import Sample
 from trueup.pools.pool import Pool
-from trueup.pools.sources import pool_beside
+from trueup.pools.sources import pool_beside, with_embeddings
 from trueup.reporting.findings import Run
+from trueup.reporting.provenance import data_hash
 from trueup.sheet import LABEL
 from trueup.workflow.labels import Labels
+from trueup.workflow.passing import as_values, for_file
 from trueup.workflow.prediction import Prediction
 
 
 @dataclass(frozen=True)
 class Held:
-    """The table's ``rows``, with their labels, their embeddings and the audit's ``marks``."""
+    """The table's ``rows`` as written, with their labels, embeddings and sheets' marks."""
 
     rows: Ints
     table: pd.DataFrame
@@ -28,6 +33,18 @@ class Held:
     embeddings: np.ndarray | None
     chosen: Any
     marks: dict[str, Bools]
+
+    def sample(self, reading: Reading, **names: Any) -> Sample:
+        """``names`` are those of the columns with a purpose, as `read_sample` takes them."""
+        target: Hashable = self.y.name
+        X = with_embeddings(self.table, self.embeddings).copy(deep=False)
+        X[target] = self.y.set_axis(X.index)
+        marks: dict[str, Any] = {"chosen": self.chosen, **self.marks}
+        if self.marks:
+            marks["chosen"] = self.marks["chosen"] | row_flags(self.chosen, self.table, "chosen")
+            if is_name(self.chosen):
+                reading = replace(reading, dropped=[*reading.dropped, self.chosen])
+        return read_sample(X, reading, y=target, **names, **marks)
 
 
 @dataclass(frozen=True)
@@ -46,22 +63,29 @@ class Source:
             rows, table = np.arange(len(y)), self.pool.whole()
             embeddings = None if self.vectors is None else np.asarray(self.vectors.source)
         else:
-            needed = np.any([cells.is_filled(y), *marks.values()], axis=0)
+            needed = np.any([self.labels.labelled, *marks.values()], axis=0)
             rows = thinned(np.flatnonzero(needed), len(y), sample, seed)
             table = self.pool.take(rows)
             embeddings = None if self.vectors is None else self.vectors.take(rows)
             y = y.iloc[rows].set_axis(table.index)
-            if chosen is not None and not isinstance(chosen, str):
+            if chosen is not None and not is_name(chosen):
                 chosen = pool_beside(self.pool, chosen, "chosen").take(rows)
-        marks = {name: flags[rows] for name, flags in marks.items()}
-        if marks:
-            chosen = marks.pop("chosen") | row_flags(chosen, table, "chosen")
-        return Held(rows, table, y, embeddings, chosen, marks)
+        return Held(rows, table, y, embeddings, chosen, {k: v[rows] for k, v in marks.items()})
+
+    def shown(self, held: Held, sample: Sample) -> tuple[pd.DataFrame, str]:
+        """The held rows for `Run.predictions`, and the hash of the labels and columns in use."""
+        table = as_values(held.table, self.pool, sample.schema)
+        used = table[[name for name in sample.schema.in_use if name in table.columns]]
+        used = with_embeddings(used, held.embeddings)
+        y = table.get(held.y.name, held.y) if not held.marks else held.y
+        used = used.assign(trueup_label=y)
+        return table, data_hash(typed_table(used) if self.pool.origin else used)
 
     def all_predictions(self, run: Run, held: Held) -> Iterator[pd.DataFrame]:
-        """The columns of ``run.predictions`` for every row of the table."""
+        """The columns of ``run.predictions`` for every row, with the table's cells as written."""
         if len(held.rows) == len(self.pool):
-            yield run.predictions
+            added = run.predictions.iloc[:, held.table.shape[1] :]
+            yield for_file(pd.concat([held.table, added], axis=1), self.pool)
             return
         trained = np.zeros(len(self.pool), dtype=bool)
         trained[held.rows] = run.predictions.trueup_in_sample
@@ -69,4 +93,5 @@ class Source:
         start = 0
         for chunk in Prediction.of(run.model, self.pool, None, self.vectors, run.level).chunks():
             here = slice(start, start := start + len(chunk))
-            yield chunk.assign(**{name: column[here] for name, column in added.items()})
+            chunk = chunk.assign(**{name: column[here] for name, column in added.items()})
+            yield for_file(chunk, self.pool)

@@ -6,6 +6,8 @@ import numpy as np
 from scipy.special import logsumexp
 
 from trueup.arrays import Floats, Ints
+from trueup.inputs.folds import Split, across_folds, dealt
+from trueup.inputs.sample import Sample
 from trueup.residual.classification.correction import TRIAL, ClassTraining
 from trueup.residual.classification.logits import LOWEST_FLOOR
 
@@ -17,8 +19,6 @@ _GROWTH = 1.25
 _DOUBLING_ROWS = 4000
 # How far the alternatives go from f0 towards the corrected model.
 _BOLDNESS = np.array([0.5, 1.0])
-
-type Split = tuple[Ints, Ints]
 
 
 def growing_blocks(steps: Ints) -> Iterator[Split]:
@@ -60,20 +60,13 @@ def shuffled(units: Ints, seed: int) -> Ints:
     return np.random.default_rng(seed).permutation(units.max() + 1)[units]
 
 
-def honest_splits(
-    rows: int, groups: Ints | None, times: Floats | None, seed: int
-) -> Iterator[Split]:
+def honest_splits(sample: Sample, seed: int) -> Iterator[Split]:
     """Training and test rows that test each row once, on nothing of its group or its future."""
-    folds = shuffled(np.arange(rows) if groups is None else groups, seed) % FOLDS
-    periods: Iterator[Split] = iter([(np.arange(rows), np.arange(rows))])
-    if times is not None:
-        periods = growing_blocks(np.unique(times, return_inverse=True)[1])
-    for earlier, block in periods:
-        if times is not None and groups is None:
-            yield earlier, block
-        else:
-            for fold in np.unique(folds[block]):
-                yield earlier[folds[earlier] != fold], block[folds[block] == fold]
+    folds = dealt(sample.units, FOLDS, np.random.default_rng(seed))
+    if sample.times is None:
+        return across_folds(folds)
+    periods = growing_blocks(np.unique(sample.times, return_inverse=True)[1])
+    return periods if sample.groups is None else across_folds(folds, periods)
 
 
 def leading_residual(f0: Floats, labels: Ints) -> Floats:

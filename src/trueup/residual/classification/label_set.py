@@ -7,15 +7,13 @@ import numpy as np
 from scipy.special import softmax
 
 from trueup.arrays import Bools, Floats, Ints
-from trueup.inputs.features import Features
-from trueup.inputs.units import Units
+from trueup.inputs.sample import Sample
 from trueup.residual.classification import evidence, sampling
 from trueup.residual.classification.basis import Basis, Coordinates, Design
 from trueup.residual.classification.correction import TRIAL, ClassTraining, Correction, Terms
 from trueup.residual.classification.processes import LowRank
 from trueup.residual.classification.sets import SetCalibration
 from trueup.residual.gate import Gate
-from trueup.storage import storable
 
 
 @dataclass(frozen=True)
@@ -24,9 +22,6 @@ class LabelSet:
 
     Attributes
     ----------
-    f0 : (rows, classes)
-    is_sampled : (rows,)
-        False for labels that were chosen by their covariates or f0.
     shares : (classes,)
         The pool's class shares, if labels were sampled by class.
     pool
@@ -34,11 +29,39 @@ class LabelSet:
     """
 
     training: ClassTraining
-    f0: Floats
-    units: Units
-    is_sampled: Bools
+    sample: Sample
     shares: Floats | None = None
     pool: Design | None = None
+
+    @classmethod
+    def of(
+        cls, sample: Sample, basis: Basis, basis_rows: Ints | None, stretch: float = 1.0
+    ) -> tuple[Self, Coordinates]:
+        """The labels, ready to fit, and the basis rows' coordinates under each kernel.
+
+        The kernels are expanded on ``basis_rows``, or exact if that is None.
+        """
+        features, f0, mode_kernel = sample.features, sample.f0, None
+        if basis_rows is None:
+            design, coordinates = basis.design(features, f0, stretch=stretch)
+        else:
+            design, coordinates = basis.expanded_design(features, f0, basis_rows, stretch)
+            smooth = design.kernels.get("smooth")
+            if isinstance(smooth, LowRank) and len(f0) >= 2 * len(basis_rows):
+                mode_kernel = smooth
+        units, offsets = sample.partitions()[0], np.zeros(f0.shape)
+        training = ClassTraining(
+            design, sample.labels, units, offsets, 0.0, mode_kernel=mode_kernel
+        )
+        return cls(training, sample), coordinates
+
+    @property
+    def f0(self) -> Floats:
+        return self.sample.f0
+
+    @property
+    def is_sampled(self) -> Bools:
+        return ~self.sample.chosen
 
     @property
     def class_counts(self) -> Ints:
@@ -77,11 +100,11 @@ class LabelSet:
 
     def gate(self, threshold: float, seed: int) -> Gate:
         """The evidence has to hold both for groups and for blocks of time: the weaker counts."""
-        is_timed = self.units.times is not None
+        sample, is_timed = self.sample, self.sample.times is not None
         residuals = evidence.leading_residual(self.f0, self.training.labels) if is_timed else None
         orders = [
-            units if is_timed and units is not self.units.groups else evidence.shuffled(units, seed)
-            for units in self.units.partitions(residuals)
+            evidence.shuffled(units, seed) if units is sample.units else units
+            for units in sample.partitions(residuals)
         ]
         log_factor = min(evidence.log_evidence(self.training, self.f0, steps) for steps in orders)
         at_cap = log_factor > evidence.ENOUGH_EVIDENCE
@@ -93,8 +116,8 @@ class LabelSet:
 
     def out_of_fold(self, seed: int) -> Floats:
         """Each row's probabilities from a fit without it, its group or any label not earlier."""
-        held_out, units = np.empty_like(self.f0), self.units
-        for train, test in evidence.honest_splits(len(self.f0), units.groups, units.times, seed):
+        held_out = np.empty_like(self.f0)
+        for train, test in evidence.honest_splits(self.sample, seed):
             correction = self.correction(self.training.fit(train, TRIAL))
             held_out[test] = self.training.predict(correction, test)
         return held_out
@@ -103,65 +126,9 @@ class LabelSet:
         """Calibrate sets on the sampled labels, weighted to stand for the pool."""
         rows = np.flatnonzero(self.is_sampled)
         labels, counts = self.training.labels[rows], self.class_counts
-        groups = rows if self.units.groups is None else self.units.groups[rows]
+        groups = self.sample.units[rows]
         if self.shares is None:
             return SetCalibration.fit(held_out[rows, labels], np.ones(len(rows)), groups)
         weights = np.maximum(self.shares[labels], 1e-12) / counts[labels]
         unseen = self.shares[counts == 0].sum()
         return SetCalibration.fit(held_out[rows, labels], weights, groups, unseen)
-
-
-@storable("labelled_rows")
-@dataclass(frozen=True)
-class LabelledRows:
-    """What a saved model keeps to rebuild its `LabelSet`: the fields of `Units` and `Features`.
-
-    The kernels are expanded on `basis_rows`, or exact if that is None.
-    """
-
-    rows: Ints
-    copy_of: Ints
-    groups: Ints | None
-    times: Floats | None
-    numeric: Floats
-    codes: Ints
-    days: Floats
-    labels: Ints
-    f0: Floats
-    is_sampled: Bools
-    shares: Floats | None = None
-    expected_bias: Floats | float = 0.0
-    basis_rows: Ints | None = None
-
-    def label_set(self, basis: Basis, stretch: float = 1.0) -> tuple[LabelSet, Coordinates]:
-        """The labels, ready to fit, and the basis rows' coordinates under each kernel."""
-        features = Features(self.numeric, self.codes, self.days)
-        mode_kernel = None
-        if self.basis_rows is None:
-            design, coordinates = basis.design(features, self.f0, stretch=stretch)
-        else:
-            design, coordinates = basis.expanded_design(features, self.f0, self.basis_rows, stretch)
-            smooth = design.kernels.get("smooth")
-            if isinstance(smooth, LowRank) and len(self.f0) >= 2 * len(self.basis_rows):
-                mode_kernel = smooth
-        units = self.units
-        training = ClassTraining(
-            design,
-            self.labels,
-            units.partitions()[0],
-            self.offsets,
-            self.expected_bias,
-            mode_kernel=mode_kernel,
-        )
-        return LabelSet(training, self.f0, units, self.is_sampled, self.shares), coordinates
-
-    @property
-    def offsets(self) -> Floats:
-        """(rows, classes): what sampling by class adds to the logits."""
-        if self.shares is None:
-            return np.zeros(self.f0.shape)
-        return sampling.sampling_offsets(self.labels, self.is_sampled, self.shares)
-
-    @property
-    def units(self) -> Units:
-        return Units(self.rows, self.copy_of, self.groups, self.times)

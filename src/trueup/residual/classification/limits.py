@@ -3,12 +3,12 @@
 import math
 
 from trueup.errors import InputError
+from trueup.inputs.outcomes import MAX_LABELS
 from trueup.residual import nuts
 from trueup.residual.nystrom import MOST_EXACT_LABELS
 from trueup.residual.prior import LARGEST_BASIS
 
 LARGEST_EXACT_FIT = 10_000
-_MOST_LABELS = 100_000
 _MOST_LOGITS = 10_000_000
 # Labels times basis rows: each of up to four kernels keeps that many features.
 _MOST_FEATURES = 200_000_000
@@ -21,13 +21,13 @@ def most_labels(classes: int, basis_size: int | None, inference: str) -> int:
         return nuts.MOST_LABELS
     if basis_size and basis_size > LARGEST_BASIS:  # only the exact fit is that large
         return basis_size
-    return min(_MOST_LABELS, _MOST_LOGITS // classes, _MOST_FEATURES // (basis_size or 1))
+    return min(MAX_LABELS, _MOST_LOGITS // classes, _MOST_FEATURES // (basis_size or 1))
 
 
 def check_labels(labels: int, classes: int, basis_size: int | None, inference: str) -> None:
     if labels <= (limit := most_labels(classes, basis_size, inference)):
         return
-    cause, remedy = "" if limit == _MOST_LABELS else f" with {classes:,} classes", ""
+    cause, remedy = "" if limit == MAX_LABELS else f" with {classes:,} classes", ""
     if labels <= most_labels(classes, None, "auto"):
         setting = "inference" if inference == "nuts" else "basis_size"
         cause, remedy = f" with this {setting}", f", or leave {setting} at its default"

@@ -4,6 +4,7 @@ import numpy as np
 from scipy.special import softmax
 
 from trueup.arrays import Floats, Ints
+from trueup.inputs.folds import dealt
 
 _FOLDS = 5
 _EFFECTS = 6
@@ -38,7 +39,7 @@ def sparse_regression(candidates: Floats, targets: Floats, units: Ints) -> tuple
     (rows, count), classes = candidates.shape, targets.shape[1]
     if candidates.size == 0:
         return np.zeros((count, classes)), np.zeros_like(targets)
-    folds = np.unique(units, return_inverse=True)[1] % _FOLDS
+    folds = dealt(units, _FOLDS)
     # One fit for each fold left out, and a last one on every row, all computed together.
     kept = (folds[:, None] != np.arange(_FOLDS + 1)).astype(candidates.dtype)
     targets = targets.astype(candidates.dtype, copy=False)

@@ -1,0 +1,208 @@
+"""The labels and f0 together: whether they are numbers or classes, and their values as arrays."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from trueup.arrays import Bools, Floats
+from trueup.errors import InputError
+from trueup.inputs import cells
+from trueup.inputs.black_box import BlackBoxOutput, numeric_output
+from trueup.inputs.classes import (
+    MATRIX,
+    VERDICT,
+    ClassEncoder,
+    read_classes,
+    refuse_class_as_gap,
+    refuse_rivals,
+)
+from trueup.inputs.labels import numeric_labels
+from trueup.inputs.missing import refuse_cells, refuse_codes, stands_apart
+from trueup.inputs.rows import row_values
+from trueup.inputs.schema import Schema
+
+REGRESSION, CLASSIFICATION = "regression", "classification"
+MAX_LABELS = 100_000
+
+
+@dataclass(frozen=True)
+class OutcomeReading:
+    """What the caller says of the labels and f0.
+
+    Attributes
+    ----------
+    task
+        None to tell it from the labels and f0.
+    classes, logits
+        As the classifiers take them.
+    sort_classes
+        Sort the classes, whatever the order of f0's columns.
+    is_text
+        The table comes from a file without types, so labels that look like numbers are numbers.
+    fits
+        A correction is to be fitted, which takes only so many labels and, for numbers, an f0.
+    """
+
+    task: str | None
+    classes: Any = None
+    logits: bool = False
+    sort_classes: bool = False
+    is_text: bool = False
+    fits: bool = True
+
+    @property
+    def may_have_classes(self) -> bool:
+        return self.task != REGRESSION
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    """The fields of `Sample` with these names."""
+
+    labels: np.ndarray
+    labelled: Bools
+    f0: Floats
+    versus: Floats | None
+    class_encoder: ClassEncoder | None
+    versus_encoder: ClassEncoder | None = None
+
+    @property
+    def f0_range(self) -> tuple[float, float] | None:
+        if self.class_encoder is not None:
+            return None
+        both = np.append(self.f0, self.labels)
+        return float(np.nanmin(both)), float(np.nanmax(both))
+
+
+def read_outcomes(
+    y: pd.Series,
+    outputs: Mapping[str, BlackBoxOutput],
+    frame: pd.DataFrame,
+    reading: OutcomeReading,
+    schema: Schema,
+    mark: str | None,
+) -> Outcomes:
+    """``outputs`` holds "f0" and "versus", where given; ``schema`` the codes for gaps."""
+    if reading.task not in (None, REGRESSION, CLASSIFICATION):
+        raise InputError(
+            f"task must be {REGRESSION!r} or {CLASSIFICATION!r}, not {reading.task!r}."
+        )
+    y = schema.values(y, mark, as_text=reading.may_have_classes and not reading.is_text)
+    outputs = {name: _cleaned(output, frame, schema, mark) for name, output in outputs.items()}
+    f0, versus = outputs.get("f0"), outputs.get("versus")
+    if schema.missing != ():
+        for output in outputs.values() or [None]:
+            refuse_codes(y, _table(output, frame))
+    if (reading.task or _task(y, _table(f0, frame))) == REGRESSION:
+        found = _numbers(y, f0, versus, frame, reading)
+    else:
+        found = _classes(y, f0, versus, frame, reading)
+        if schema.missing != () and found.class_encoder:
+            refuse_class_as_gap(y, found.class_encoder)
+    if reading.fits and (count := found.labelled.sum()) > MAX_LABELS:
+        raise InputError(
+            f"There are {count:,} labels and the limit is {MAX_LABELS:,}. "
+            "Keep a random sample of them and leave the other rows unlabelled."
+        )
+    if np.isnan(found.f0).all():
+        raise InputError("f0 is missing in every row. Pass the black box's output as f0=.")
+    return found
+
+
+def new_f0(
+    output: BlackBoxOutput | None, frame: pd.DataFrame, schema: Schema, classes: ClassEncoder | None
+) -> Floats:
+    """f0 at new rows, read as it was when ``schema`` and ``classes`` were decided."""
+    if output is not None:
+        is_text = bool(classes and classes.form == VERDICT and classes.classes.dtype == object)
+        output = _cleaned(output, frame, schema, cells.table_mark(frame), is_text)
+    if classes is not None:
+        return classes.probabilities(output, frame)
+    numbers = numeric_output(output, frame)
+    if output and schema.f0_range and schema.missing != ():
+        refuse_cells(
+            row_values(output.values, frame, "f0"), stands_apart(numbers, *schema.f0_range)
+        )
+    return numbers
+
+
+def _table(output: BlackBoxOutput | None, frame: pd.DataFrame) -> pd.DataFrame:
+    if output is None:
+        return frame[[]]
+    if np.ndim(output.values) == 1:
+        return row_values(output.values, frame, "f0").to_frame()
+    if np.ndim(output.values) > 2:
+        raise InputError(f"f0 must be (rows, classes), but its shape is {np.shape(output.values)}.")
+    return pd.DataFrame(output.values, frame.index, copy=False)
+
+
+def _cleaned(
+    output: BlackBoxOutput,
+    frame: pd.DataFrame,
+    schema: Schema,
+    mark: str | None,
+    as_text: bool = False,
+) -> BlackBoxOutput:
+    table = _table(output, frame)
+    if not schema.missing and all(dtype.kind in "fiub" for dtype in set(table.dtypes)):
+        return output
+    columns = [schema.values(column, mark, as_text) for _, column in table.items()]
+    values = pd.concat(columns, axis=1).set_axis(table.columns, axis=1)
+    return replace(output, values=columns[0] if np.ndim(output.values) == 1 else values)
+
+
+def _task(y: pd.Series, f0: pd.DataFrame) -> str:
+    labels = y[cells.is_filled(y)]
+    if not len(labels):
+        raise InputError(f"No row has a label: the target {y.name!r} is empty. Fill in some rows.")
+    numbers, words = cells.read_numbers(labels)
+    is_text = len(words) > len(labels) / 2 and not cells.could_be_numbers(words)
+    values = np.unique(numbers[np.isfinite(numbers)])
+    whole = not (values % 1).any()
+    is_two_valued = whole and (len(values) == 2 or np.isin(values, [0, 1]).all())
+    has_classes = is_text or is_two_valued or f0.shape[1] > 1 or (f0.shape[1] == 0 and whole)
+    return CLASSIFICATION if has_classes else REGRESSION
+
+
+def _numbers(
+    y: pd.Series,
+    f0: BlackBoxOutput | None,
+    versus: BlackBoxOutput | None,
+    frame: pd.DataFrame,
+    reading: OutcomeReading,
+) -> Outcomes:
+    for name, is_given in (("classes", reading.classes is not None), ("logits", reading.logits)):
+        if is_given:
+            raise InputError(
+                f"{name}= is for classes, but {y.name!r} is read as numbers. Leave it out."
+            )
+    labels = numeric_labels(y)
+    if _table(f0, frame).shape[1] > 1 or (f0 is None and reading.fits):
+        raise InputError(
+            f"{'f0 is missing. ' * (f0 is None)}Correcting the numbers in {y.name!r} takes one "
+            "column of predictions. Name it with f0=, and any other black box with versus=."
+        )
+    values = numeric_output(f0, frame) if f0 else np.full(len(y), np.nanmedian(labels))
+    rival = numeric_output(versus, frame) if versus else None
+    return Outcomes(labels, ~np.isnan(labels), values, rival, None)
+
+
+def _classes(
+    y: pd.Series,
+    f0: BlackBoxOutput | None,
+    versus: BlackBoxOutput | None,
+    frame: pd.DataFrame,
+    reading: OutcomeReading,
+) -> Outcomes:
+    logits, sort = reading.logits, reading.sort_classes
+    data = read_classes(y, f0, frame, classes=reading.classes, logits=logits, sort=sort)
+    if f0 is not None and data.encoder.form == MATRIX and not logits:
+        refuse_rivals(data.encoder.in_class_order(f0, frame), data)
+    found = Outcomes(data.labels, data.labelled, data.probabilities, None, data.encoder)
+    if versus is None:
+        return found
+    rival = read_classes(y, versus, frame, classes=data.classes, logits=logits)
+    return replace(found, versus=rival.probabilities, versus_encoder=rival.encoder)
