@@ -61,6 +61,14 @@ def command(words):
     assert result.exit_code == 0, result.output
 
 
+def test_a_worker_without_trueup_is_named(started):
+    address, client = started(1)
+    with client:
+        client.run(exec, "import sys; sys.modules['trueup'] = None")
+    with pytest.raises(trueup.ClusterError, match="trueup is not installed for tcp"):
+        trueup.evaluate(TABLE, "y", "forecast", metric="mse", scheduler=address)
+
+
 def test_every_job_gives_the_local_result(started, chunks_of):
     address, client = started(2)
     chunks_of(400)

@@ -36,7 +36,7 @@ _EITHER_WITH_COMMA = r"[+-]?[1-9]\d{0,2},\d{3}"
 EITHER_MARK = r"\W*[1-9]\d{0,2}[.,]\d{3}\W*"
 _LOSES_DIGITS = r"[+-]?(?:0\d+|\d{16,})\s*"
 # The first rows of a table show its notation.
-_PEEK = 200
+PEEK = 200
 
 
 def is_text(column: pd.Series) -> bool:
@@ -86,10 +86,15 @@ def decimal_mark(column: pd.Series) -> str | None:
 
 
 def table_mark(table: pd.DataFrame) -> str | None:
-    """`decimal_mark` over the first rows of all text columns."""
-    top = table.head(_PEEK).select_dtypes(["str", "string", "object"])
-    written = [cell for cell in top.to_numpy().ravel() if isinstance(cell, str)]
-    return decimal_mark(pd.Series(written, dtype="str")) if written else None
+    """`decimal_mark` over the first rows of the text columns that mostly hold numbers."""
+    top = table.head(PEEK).select_dtypes(["str", "string", "object"])
+    written = pd.Series(top.to_numpy(object).ravel(order="F"))
+    written = written[[isinstance(cell, str) for cell in written]].astype("str")
+    if not written.str.contains(",", regex=False).any():
+        return "." if written.str.fullmatch(_ONLY_POINT).any() else None
+    text = _number_text(written).dropna()
+    is_number = text.str.fullmatch(r"\W*[\d.,' ]*\d(?:e[+-]?\d+)?\W*")
+    return decimal_mark(text[is_number.groupby(text.index // len(top)).transform("mean") > 0.5])
 
 
 def read_numbers(column: pd.Series, mark: str | None = None) -> tuple[Floats, pd.Series]:

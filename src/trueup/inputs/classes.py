@@ -23,7 +23,7 @@ from trueup.inputs.class_names import (
 )
 from trueup.inputs.labels import label_column
 from trueup.inputs.probabilities import from_matrix, from_score, matrix_numbers, score_scale
-from trueup.inputs.rows import row_values
+from trueup.inputs.rows import is_positions, row_values
 from trueup.storage import storable
 
 ABSENT, MATRIX, SCORE, VERDICT = "absent", "matrix", "score", "verdict"
@@ -202,12 +202,14 @@ def read_classes(
 def class_shares(shares: Any, classes: np.ndarray) -> Floats:
     """A class prior as shares in the order of ``classes``; a dict or a Series goes by name."""
     if hasattr(shares, "concentration"):  # a ClassPrior
-        shares = pd.Series(shares.mean, shares.classes and list(shares.classes))
-    shares = pd.Series(shares) if isinstance(shares, Mapping) else shares
+        named = shares.classes is not None
+        shares = dict(zip(shares.classes, shares.mean, strict=True)) if named else shares.mean
+    if isinstance(shares, Mapping):
+        shares = pd.Series(list(shares.values()), pd.Index(list(shares), dtype=object))
     values = np.asarray(shares, dtype=float)
     if values.shape != (len(classes),):
         raise InputError(f"class_prior needs one share for each of the classes {listed(classes)}.")
-    if isinstance(shares, pd.Series) and not isinstance(shares.index, pd.RangeIndex):
+    if isinstance(shares, pd.Series) and not is_positions(shares.index):
         order = positions(classes, list(shares.index))
         if order is None:
             raise InputError(f"class_prior must name the classes {listed(classes)}.")
@@ -237,7 +239,7 @@ def _column_names(output: BlackBoxOutput, frame: pd.DataFrame) -> list[Any] | No
     if not isinstance(output.values, pd.DataFrame):
         return None
     source = frame if output.columns else output.values
-    return None if isinstance(source.columns, pd.RangeIndex) else list(output.values.columns)
+    return None if is_positions(source.columns) else list(output.values.columns)
 
 
 def _refuse_shifted(data: ClassData) -> None:
@@ -253,8 +255,8 @@ def _refuse_shifted(data: ClassData) -> None:
 
 def refuse_rivals(table: pd.DataFrame, data: ClassData) -> None:
     """Columns for classes compete. Those of several judges rise and fall together."""
-    rows = np.flatnonzero(data.labelled & data.has_f0)[:2000]
-    values = np.nan_to_num(matrix_numbers(table.iloc[rows]))
+    rows = np.flatnonzero(data.labelled & table.notna().all(axis=1).to_numpy())[:2000]
+    values = matrix_numbers(table.iloc[rows])
     totals = values.sum(axis=1)
     # With independent columns, the total's variance would be the sum of theirs.
     if len(rows) < 10 or totals.var() <= 1.1 * values.var(axis=0).sum():

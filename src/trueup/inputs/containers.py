@@ -18,7 +18,8 @@ _NULLABLE = {
 
 
 def is_dask(values: object) -> bool:
-    return hasattr(type(values), "__dask_graph__")
+    # An xarray object has the method whether or not Dask holds its values.
+    return hasattr(type(values), "__dask_graph__") and not hasattr(type(values), "dims")
 
 
 def from_arrow(rows: pa.Table) -> pd.DataFrame:
@@ -42,7 +43,7 @@ def loaded(values: Any) -> Any:
         return table.to_numpy()
     if isinstance(values, np.ndarray):
         return values
-    if is_dask(values) and not hasattr(values, "dims"):
+    if is_dask(values):
         return loaded(values.compute())
     if isinstance(values, pa.RecordBatch):
         values = pa.table(values)

@@ -36,9 +36,14 @@ def originals(
     with_label = [frame[c.name] for c in unread if c.note in (WITH_LABEL, MARKS_LABELS)]
     others = [frame[c.name] for c in unread if c.note not in (WITH_LABEL, MARKS_LABELS)]
 
+    # A named index is an ID like any other, unless it only numbers the rows of a file.
+    index = frame.index
+    levels = [at for at, name in enumerate(index.names) if name not in (None, "row")]
+    indexes = [index.get_level_values(at).to_series() for at in levels]
+
     def inputs(of: Ints) -> Hashes:
         parts = [features.numeric[of], features.codes[of], outcomes.f0[of]]
-        return _hashes([*parts, *(column.iloc[of] for column in (*others, *outside))])
+        return _hashes([*parts, *(column.iloc[of] for column in (*others, *outside, *indexes))])
 
     own = inputs(rows)
     whole = _hashes([own, labels[rows], *(column.iloc[rows] for column in with_label)])
@@ -48,6 +53,7 @@ def originals(
     distinct = rows[first]
     table = frame.iloc[distinct]
     ids = [table[column.name] for column in schema.columns if _may_be_id(column)]
+    ids += [column.iloc[distinct] for column in indexes]
     proven = _has_proof(schema.numbers(table), outcomes.f0[distinct], ids, len(rows))
     if (proven & (np.bincount(same) > 1)).any():
         compared = thinned(rows, len(labelled), _POOL_ROWS_PER_LABEL * len(rows))

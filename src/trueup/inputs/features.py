@@ -9,7 +9,6 @@ import pandas as pd
 
 from trueup.arrays import Bools, Floats, Ints
 from trueup.errors import InputError
-from trueup.inputs import cells
 from trueup.inputs.schema import CATEGORY, DATE, NUMBER, Column, Schema
 from trueup.storage import storable
 
@@ -85,7 +84,7 @@ class FeatureEncoder:
         """A table's rows, to be encoded a piece at a time."""
         covariates = self.schema.covariates(frame)
         self._check_filled(covariates)
-        schema = self.schema.settled(covariates, cells.table_mark(frame))
+        schema = self.schema.settled(covariates, self.schema.mark_shown(frame))
         return _OnDemand(replace(self, schema=schema), covariates)
 
     def encoded(self, numbers: Floats, codes: Ints) -> Features:

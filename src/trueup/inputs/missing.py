@@ -19,6 +19,7 @@ _NINES = [10.0**digits - last for digits in range(2, 10) for last in (1, 0.1, 0.
 _REPEATED = [digit * ones for digit in (6, 7, 8) for ones in (111, 1111, 11111)]
 _LARGEST_INTEGERS = [2.0**bits - last for bits in (15, 16, 31) for last in (0, 1)]
 _CUSTOMARY = np.round([*_NINES, *_REPEATED, *_LARGEST_INTEGERS, 997, 998, 9997, 9998], 2)
+_ONLY_IF_NEGATIVE = (-9, -77, -88, -98, -100, -1000, -10_000)
 # Scientific formats fill gaps with 1e20, 9.97e36 and the like.
 _LEAST_FILL_VALUE = 1e19
 _NO_LABEL_WORDS = ("?", "unlabeled", "unlabelled", "tbd", "todo", "to do", "not labeled")
@@ -53,7 +54,7 @@ def blanked(column: pd.Series, codes: Codes, mark: str | None = None) -> pd.Seri
 def is_customary(values: Floats) -> Bools:
     sizes = np.abs(values)
     with np.errstate(over="ignore", invalid="ignore"):
-        listed = np.isin(np.round(sizes, 2), _CUSTOMARY) | (values == -9)
+        listed = np.isin(np.round(sizes, 2), _CUSTOMARY) | np.isin(values, _ONLY_IF_NEGATIVE)
     return listed | (np.isfinite(sizes) & (sizes >= _LEAST_FILL_VALUE))
 
 
@@ -89,7 +90,7 @@ def refuse_codes(y: pd.Series, f0: pd.DataFrame) -> None:
         refuse_cells(column, np.isin(numbers, customary_codes(both)))
     single = predictions[0] if len(predictions) == 1 else np.full(len(y), np.nan)
     refuse_cells(y, np.isin(labels, customary_codes(np.append(labels, single))))
-    refuse_cells(y, _is_stray_pile(labels, single) | _is_minus_one_for_none(labels, single))
+    refuse_cells(y, _is_stray_pile(labels, single) | _is_negative_for_none(labels, single))
     if len(predictions) == 1:
         refuse_cells(f0.iloc[:, 0], _is_stray_pile(single, labels))
 
@@ -122,9 +123,9 @@ def _is_stray_pile(values: Floats, partner: Floats) -> Bools:
     return np.zeros(len(values), dtype=bool)
 
 
-def _is_minus_one_for_none(labels: Floats, f0: Floats) -> Bools:
-    """No cell is empty, most hold -1, and nothing else is negative: not a class beside +1."""
-    pile = labels == -1
+def _is_negative_for_none(labels: Floats, f0: Floats) -> Bools:
+    """No cell is empty, most hold the only negative value, and it is not one of two classes."""
+    pile = (labels == labels.min()) & (labels < 0)
     others = np.unique(labels[~pile])
     is_plain = pile.mean() > 0.5 and len(others) > 1 and others[0] >= 0
     return pile & (is_plain and not np.isnan(others).any() and not (f0 < 0).any())

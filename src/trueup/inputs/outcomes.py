@@ -118,7 +118,7 @@ def new_f0(
     """f0 at new rows, read as it was when ``schema`` and ``classes`` were decided."""
     if output is not None:
         is_text = bool(classes and classes.form == VERDICT and classes.classes.dtype == object)
-        output = _cleaned(output, frame, schema, cells.table_mark(frame), is_text)
+        output = _cleaned(output, frame, schema, schema.mark_shown(frame), is_text)
     if classes is not None:
         return classes.probabilities(output, frame)
     numbers = numeric_output(output, frame)

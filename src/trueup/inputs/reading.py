@@ -88,9 +88,12 @@ def read_sample(X: Any, reading: Reading, **arguments: Any) -> Sample:
     if sample.groups is not None:
         return sample
     # Groups that nobody named show only once the copies are known.
-    counted = sample.originals == sample.rows
+    counted, drawn = sample.originals == sample.rows, sample.drawn & ~sample.chosen
+    if sample.times is not None and np.isfinite(period := sample.times[drawn]).any():
+        # Labels from one period share its weeks or leagues without having been drawn by them.
+        counted &= ~((sample.times < np.nanmin(period)) | (sample.times > np.nanmax(period)))
     declared = [find_column(name, frame.columns) for name in reading.categorical]
-    name = grouping_column(frame, schema, sample.drawn & ~sample.chosen, counted, declared)
+    name = grouping_column(frame, schema, drawn, counted, declared)
     if name is None:
         return sample
     columns = (
@@ -175,7 +178,8 @@ def _sample(
     outside = [
         each for name, each in (("groups", groups), ("time", time)) if not schema.named(name)
     ]
-    copies = originals(frame, schema, features, outcomes, [e for e in outside if e is not None])
+    outside = [each for each in outside if each is not None]
+    copies = originals(frame, schema, features, outcomes, outside)
     chosen, skipped, audit = _marks(frame, given, outcomes.labelled)
     slices, slice_names = (None, ()) if by is None else read_slices(by)
     return Sample(

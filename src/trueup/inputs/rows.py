@@ -88,6 +88,11 @@ def aligned(values: Any, frame: pd.DataFrame, name: str) -> Any:
     )
 
 
+def is_positions(index: pd.Index) -> bool:
+    """Whether an index only counts from 0. pandas also stores names such as 2, 1, 0 as a range."""
+    return isinstance(index, pd.RangeIndex) and index.equals(pd.RangeIndex(len(index)))
+
+
 def is_name(values: object) -> bool:
     """Whether an argument names a column, as opposed to holding one."""
     return isinstance(values, str | int | np.integer) and not isinstance(values, bool)

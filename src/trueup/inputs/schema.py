@@ -12,7 +12,7 @@ from trueup.arrays import Floats, Ints
 from trueup.errors import InputError
 from trueup.inputs import cells, dates
 from trueup.inputs.missing import Codes, blanked
-from trueup.inputs.rows import find_column
+from trueup.inputs.rows import find_column, name_key
 from trueup.storage import storable
 
 NUMBER, DATE, CATEGORY, VECTOR = "number", "date", "category", "embedding"
@@ -154,6 +154,12 @@ class Schema:
         if not used:
             return frame[[]]
         raise InputError(f"X has {frame.shape[1]} columns, but the model needs {len(names)}.")
+
+    def mark_shown(self, frame: pd.DataFrame) -> str | None:
+        """The decimal mark of new rows, by the columns that were fitted as numbers."""
+        keys = {name_key(c.name) for c in self.columns if c.role == NUMBER or "f0" in c.purposes}
+        text = frame.head(cells.PEEK).select_dtypes(["str", "string", "object"])
+        return cells.table_mark(text[[name for name in text.columns if name_key(name) in keys]])
 
     def settled(self, covariates: pd.DataFrame, mark: str | None) -> Self:
         """This schema for one table's `covariates`, whose text has the decimal ``mark``.

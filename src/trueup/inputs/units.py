@@ -44,7 +44,7 @@ def grouping_column(
     """The column that plainly names groups, if there is one.
 
     That is an ID with many values that repeat, or a column whose values were labelled together.
-    Only the ``counted`` rows, which are no copies, show either. Among several, one that the labels
+    Only the ``counted`` rows show either. Among several, one that the labels
     were ``drawn`` by comes first, and then the one with fewest groups, which is the most cautious.
     """
     found = []

@@ -5,7 +5,6 @@ from collections.abc import Hashable, Sequence
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 from sklearn.base import BaseEstimator, clone
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
@@ -15,6 +14,7 @@ from trueup.errors import InputError
 from trueup.inputs.black_box import is_code
 from trueup.inputs.new_rows import Call
 from trueup.inputs.reading import Reading, read_sample
+from trueup.inputs.rows import is_positions
 from trueup.inputs.sample import Sample
 
 
@@ -83,7 +83,7 @@ class SavedEstimator(BaseEstimator):
         check_is_fitted(self)
         call = Call.of(**arguments)
         columns = call.frame.columns
-        is_bare = isinstance(columns, pd.RangeIndex) and not hasattr(arguments["X"], "columns")
+        is_bare = is_positions(columns) and not hasattr(arguments["X"], "columns")
         if is_bare and len(columns) not in (0, self.n_features_in_):
             raise InputError(
                 f"X has {len(columns)} features, but {type(self).__name__} is expecting "

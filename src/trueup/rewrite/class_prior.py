@@ -10,7 +10,7 @@ from scipy.special import betaincinv
 from trueup.arrays import Floats, Ints
 from trueup.errors import InputError
 from trueup.inputs.classes import ClassEncoder
-from trueup.inputs.rows import check_share
+from trueup.inputs.rows import check_share, is_positions
 from trueup.results import Result
 from trueup.storage import storable
 
@@ -199,7 +199,10 @@ def check_sampling(sampling: str, class_prior: Any) -> None:
 
 def _read(values: Any, ndim: int, what: str) -> tuple[Floats, tuple[Any, ...] | None]:
     if isinstance(values, dict):
-        values = pd.Series(values) if ndim == 1 else pd.DataFrame(values)
+        keys = pd.Index(list(values), dtype=object)  # 0, 1, ... are names here too
+        values = (
+            pd.Series(values, keys) if ndim == 1 else pd.DataFrame(values).set_axis(keys, axis=1)
+        )
     names = values.axes[-1] if isinstance(values, pd.Series | pd.DataFrame) else None
     try:
         array = np.array(values, dtype=float)
@@ -212,7 +215,7 @@ def _read(values: Any, ndim: int, what: str) -> tuple[Floats, tuple[Any, ...] | 
         )
     if not (np.isfinite(array) & (array >= 0)).all():
         raise InputError(f"{what} must be finite and not negative.")
-    if names is None or isinstance(names, pd.RangeIndex):
+    if names is None or is_positions(names):
         return array, None
     return array, tuple(names.tolist())
 

@@ -10,7 +10,7 @@ from trueup.arrays import Floats, Ints
 from trueup.errors import InputError
 from trueup.inputs.black_box import BlackBoxOutput
 from trueup.inputs.classes import ClassData, read_classes
-from trueup.inputs.rows import aligned, as_frame, check_share
+from trueup.inputs.rows import aligned, as_frame, check_share, is_positions
 from trueup.rewrite import shift as tests
 from trueup.rewrite.class_prior import ClassPrior, check_sampling, for_classes
 from trueup.rewrite.coefficients import Coefficients, best_pnu, equal_covariance, minimiser, shrunk
@@ -156,7 +156,7 @@ def _read(losses: Any, y: Any, classes: Any) -> tuple[Floats, ClassData]:
     except InputError as error:
         message = str(error).replace("f0", "the loss matrix").replace("but X has", "but losses has")
         raise InputError(message) from None
-    if isinstance(table.columns, pd.RangeIndex) or classes is None:
+    if is_positions(table.columns) or classes is None:
         return matrix, data
     positions = pd.DataFrame([np.arange(1.0, matrix.shape[1] + 1)], columns=table.columns)
     order = data.encoder.probabilities(BlackBoxOutput(positions), positions)[0].argsort().argsort()

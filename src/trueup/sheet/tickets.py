@@ -21,7 +21,7 @@ from trueup.errors import InputError
 from trueup.inputs import cells
 from trueup.inputs.files.access import read_text, reading
 from trueup.inputs.files.delimited import read_delimited
-from trueup.inputs.files.tables import is_delimited, typed_table
+from trueup.inputs.files.tables import is_delimited
 from trueup.inputs.files.workbooks import SPREADSHEETS
 from trueup.pools.context import telling_row
 from trueup.pools.parts import stacked
@@ -93,7 +93,11 @@ def _as_first_read(pool: Pool) -> Pool:
             table = trimmed if is_same else table
     is_workbook = pool.origin.suffix.lower() in SPREADSHEETS
     columns = {name: _first_read_text(column, is_workbook) for name, column in table.items()}
-    return open_pool(typed_table(pd.DataFrame(columns)), pool.runner)
+    mark = cells.decimal_mark(
+        pd.concat([each.head(200).astype("str") for each in columns.values()])
+    )
+    typed = {name: cells.typed(column, mark) for name, column in columns.items()}
+    return open_pool(pd.DataFrame(typed), pool.runner)
 
 
 def _first_read_text(column: pd.Series, is_workbook: bool) -> pd.Series:

@@ -4,10 +4,12 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
+import numpy as np
 import pandas as pd
 
 from trueup.arrays import Bools
 from trueup.errors import InputError
+from trueup.inputs import cells
 from trueup.inputs.missing import Codes
 from trueup.inputs.rows import find_column, name_key
 from trueup.pools.pool import Pool
@@ -27,9 +29,15 @@ def target_column(columns: pd.Index, target: Hashable) -> Hashable:
     return target if target is None else known.get(name_key(target), target)
 
 
-def blanks_of(missing: Codes, f0: Sequence[Hashable], classes: Sequence[Any] | None) -> Blanks:
-    """What marks a row as unlabelled. NA does not where f0's columns or ``classes`` name it."""
+def blanks_of(
+    missing: Codes, pool: Pool, f0: list[Hashable], classes: Sequence[Any] | None
+) -> Blanks:
+    """What marks a row as unlabelled. NA does not where f0 or ``classes`` make it a class."""
     names = [*(f0 if len(f0) > 1 else ()), *(() if classes is None else classes)]
+    if len(f0) == 1 and cells.is_text(pool.first_row[f0[0]]):
+        verdicts = pool[f0[0]].take(np.arange(min(len(pool), 1000))).dropna().astype("str")
+        # Among codes such as EU and AS, NA is one more.
+        names += list(verdicts.unique()) * bool(verdicts.str.fullmatch("[A-Z]{2}").all())
     return Blanks.beside(missing, names)
 
 

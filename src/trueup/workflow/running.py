@@ -133,7 +133,7 @@ def run(
         refuse_own_columns(pool.columns)
         boxes = [find_columns(names, pool.columns) for names in (f0, versus)]
         black_box, rival = (names[0] if len(names) == 1 else names or None for names in boxes)
-        blanks = blanks_of(declared_codes(missing), boxes[0], classes)
+        blanks = blanks_of(declared_codes(missing), pool, boxes[0], classes)
         vectors = open_embeddings(pool, embeddings)
         source = Source(pool, vectors, Labels.read(pool, target, sheets, blanks))
         held = source.held(sample, chosen, seed)

@@ -69,7 +69,7 @@ def select(
         used = [each for each in pool.columns if each in black_box or each not in dropped]
         vectors, identities = open_embeddings(pool, embeddings), Identities(pool)
         codes = declared_codes(missing)
-        known = sheet_labels(sheets, identities, name, blanks_of(codes, black_box, None))
+        known = sheet_labels(sheets, identities, name, blanks_of(codes, pool, black_box, None))
         labelled = np.flatnonzero(known.labels.notna())
         if codes != () and name in pool.columns:
             refuse_codes(known.labels, pd.DataFrame(index=known.labels.index))

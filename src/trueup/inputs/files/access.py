@@ -24,8 +24,9 @@ _DAMAGE = (
 )  # fmt: skip
 # The UTF-8 of an accented Latin, Greek or Cyrillic letter, or of any longer character.
 _UTF8_LETTER = re.compile(rb"[\xc2-\xc5\xce-\xd1][\x80-\xbf]|[\xe2-\xed][\x80-\xbf]{2}|\xf0\x9f")
-# The lines around a table that was pasted from a chat or a page.
-_FENCE = re.compile(r"\A(\s*)```[^\r\n]*(?=[\r\n])")
+_LINE_END = re.compile(r"\r\n?|\n")
+# What comes before a table that was pasted from a chat or a page.
+_FENCE = re.compile(r"\A((?:[^\r\n\"]*[\r\n]+){0,3}?)```\w*(?=[\r\n])")
 
 
 @contextmanager
@@ -55,11 +56,12 @@ def read_text(path: Path) -> str:
         raise InputError(f"{path} is not a text table. Save it as CSV (UTF-8), xlsx or Parquet.")
     if not str(decoded.original_encoding).startswith("utf") and _UTF8_LETTER.search(content):
         before = content.decode(errors="replace").partition("\ufffd")[0]
-        line = len(re.findall(r"\r\n?|\n", before)) + 1
+        line = len(_LINE_END.findall(before)) + 1
         raise InputError(
             f"Line {line} of {path} has a byte that is not UTF-8, after {before[-20:]!r}, though "
             "other text in it is. Retype that cell, or save the file as UTF-8."
         )
-    if _FENCE.match(text):
-        return _FENCE.sub(r"\1", text).rstrip().removesuffix("```")
+    if opening := _FENCE.match(text):
+        lines = "\n" * len(_LINE_END.findall(opening[1]))
+        return lines + re.split(r"[\r\n]```\s*\Z", text[opening.end() :])[0]
     return text

@@ -12,7 +12,8 @@ from pathlib import Path
 import pandas as pd
 
 from trueup.errors import InputError
-from trueup.inputs.files.grids import PEEK, header_position, under_header
+from trueup.inputs.cells import PEEK
+from trueup.inputs.files.grids import header_position, under_header
 from trueup.inputs.rows import check_width
 
 # A spreadsheet would run this text. Apostrophes count too, so that adding one can be undone.

@@ -9,12 +9,11 @@ import pandas as pd
 
 from trueup.errors import InputError
 from trueup.inputs import cells
-
-PEEK = 200
+from trueup.inputs.cells import PEEK
 
 _TOTAL = r"(grand )?totals?:?|sum|mean|average"
 # The line under the header of a Markdown table.
-_RULE = r"\s*:?-{3,}:?\s*"
+_RULE = r"\s*:?-{2,}:?\s*"
 
 
 def header_position(rows: Sequence[Sequence[str]], path: Path) -> int:

@@ -25,7 +25,7 @@ def read_json(text: str, path: Path) -> pd.DataFrame:
     """A row for each record, numbered from 1."""
     records = list(_values(text, path))
     if len(records) == 1:
-        records = _unwrapped(records[0])
+        records = _unwrapped(records[0], path)
     columns: dict[str, list[object]] = {}
     for row, record in enumerate(records):
         if not isinstance(record, dict):
@@ -63,7 +63,7 @@ def _values(text: str, path: Path) -> Iterator[object]:
         yield value
 
 
-def _unwrapped(document: object) -> list[object]:
+def _unwrapped(document: object, path: Path) -> list[object]:
     """The records of a file's only value: an array, one inside an object, or one record."""
     if isinstance(document, list):
         return document
@@ -74,6 +74,11 @@ def _unwrapped(document: object) -> list[object]:
         and all(isinstance(r, dict) for r in inside[0])
     ):
         return inside[0]
+    if inside and all(isinstance(each, list | dict) for each in inside):
+        raise InputError(
+            f"{path} holds its table by column or by key. Save it as JSON Lines, or as an array "
+            "of records."
+        )
     return [document]
 
 

@@ -46,9 +46,9 @@ def read_table(source: object) -> pd.DataFrame:
     return table if is_parquet(Path(source)) else typed_table(table)
 
 
-def typed_table(table: pd.DataFrame, mark: str | None = None) -> pd.DataFrame:
+def typed_table(table: pd.DataFrame) -> pd.DataFrame:
     """`cells.typed` for each column, with the decimal mark that the table shows."""
-    mark = mark or cells.table_mark(table)
+    mark = cells.table_mark(table)
     columns = {name: cells.typed(column, mark) for name, column in table.items()}
     return pd.DataFrame(columns, table.index, table.columns)
 

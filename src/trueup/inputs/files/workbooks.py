@@ -6,7 +6,8 @@ import pandas as pd
 from python_calamine import CalamineWorkbook, CellError, SheetTypeEnum
 
 from trueup.errors import InputError
-from trueup.inputs.files.grids import PEEK, header_position, native_column, under_header
+from trueup.inputs.cells import PEEK
+from trueup.inputs.files.grids import header_position, native_column, under_header
 from trueup.inputs.rows import check_width
 
 SPREADSHEETS = (".xlsx", ".xlsm", ".xls", ".ods")
