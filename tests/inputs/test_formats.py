@@ -136,6 +136,7 @@ def test_json_records_with_nested_fields(tmp_path, name, content):
         ("t.csv", "a,b\nZürich,1\n".encode() + b"caf\xe9,2\n", "Line 3 .* not UTF-8"),
         ("t.csv", "site,t\n,°C\na,1.5\nb,2.5\nc,3.5\n", "Row 2 .* units"),
         ("t.csv", "t,u\n[m],-\n1,1.5\n2,2.5\n3,3.5\n", "Row 2 .* units"),
+        ("t.csv", PLAIN.replace("first", ",-,\nfirst"), "Row 2 .* units"),
         ("t.csv", f"{PLAIN}Source: our lab\n", "Row 5 .* note"),
         ("t.csv", f"{PLAIN}(3 rows)\n", "Row 5 .* note"),
         ("t.jsonl", '{"a": 1}\n{"a": \n{"a": 3}\n', "not valid JSON: .* line"),
@@ -144,7 +145,7 @@ def test_json_records_with_nested_fields(tmp_path, name, content):
         ("t.json", '{"a": [1, 2], "b": [3, 4]}', "by column"),
         ("t.csv.gz", gzip.compress(PLAIN.encode())[:-12], "cannot be read"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_damage_is_named(tmp_path, name, content, message):
     with pytest.raises(InputError, match=message):

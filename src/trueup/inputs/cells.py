@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 from pandas.api import types
 
 from trueup.arrays import Bools, Floats, Ints
@@ -87,11 +89,11 @@ def decimal_mark(column: pd.Series) -> str | None:
 
 def table_mark(table: pd.DataFrame) -> str | None:
     """`decimal_mark` over the first rows of the text columns that mostly hold numbers."""
-    top = table.head(PEEK).select_dtypes(["str", "string", "object"])
-    written = pd.Series(top.to_numpy(object).ravel(order="F"))
-    written = written[[isinstance(cell, str) for cell in written]].astype("str")
-    if not written.str.contains(",", regex=False).any():
-        return "." if written.str.fullmatch(_ONLY_POINT).any() else None
+    top = table.head(PEEK).iloc[:, [dtype.kind in "OU" for dtype in table.dtypes]]
+    found = {at: c for at, c in enumerate(top.to_numpy(object).ravel("F")) if isinstance(c, str)}
+    if not any("," in cell for cell in found.values()):
+        return "." if any(map(re.compile(_ONLY_POINT).fullmatch, found.values())) else None
+    written = pd.Series(found, dtype="str")
     text = _number_text(written).dropna()
     is_number = text.str.fullmatch(r"\W*[\d.,' ]*\d(?:e[+-]?\d+)?\W*")
     return decimal_mark(text[is_number.groupby(text.index // len(top)).transform("mean") > 0.5])
@@ -113,8 +115,8 @@ def read_numbers(column: pd.Series, mark: str | None = None) -> tuple[Floats, pd
         return column.to_numpy(float, na_value=np.nan), column.iloc[:0]
     if mark != "," and column.dtype == "str":
         with suppress(ValueError):
-            plain = column.astype("float64[pyarrow]")
-            return plain.to_numpy(float, na_value=np.nan), column.iloc[:0]
+            plain = pa.array(column.array).cast(pa.float64())
+            return np.array(plain), column.iloc[:0]
     if column.dtype == "str" and not column.str.contains(r"^\W*(?:\d|inf)", case=False).any():
         return np.full(len(column), np.nan), column[as_text(column, NO_NUMBER).notna().to_numpy()]
     text = _number_text(column)
@@ -161,11 +163,14 @@ def typed(column: pd.Series, mark: str | None) -> pd.Series:
     numbers, words = read_numbers(column, mark)
     if len(words):
         return column if (flags := as_flags(column)) is None else flags
-    if column.astype("str").str.fullmatch(_LOSES_DIGITS).any():
+    gaps, is_whole = np.isnan(numbers), numbers == np.round(numbers)
+    digits = pa.array(column.astype("str").array).filter(is_whole)
+    if pc.any(pc.match_substring_regex(digits, f"^{_LOSES_DIGITS}$")).as_py():
         return column
-    known = numbers[~np.isnan(numbers)]
-    whole = len(known) and (np.abs(known) < 2**53).all() and (known == np.round(known)).all()
-    return pd.Series(numbers, column.index, "Int64" if whole else float, column.name)
+    if is_whole.any() and (gaps | (is_whole & (np.abs(numbers) < 2**53))).all():
+        integers = pd.arrays.IntegerArray(np.where(gaps, 0, numbers).astype(np.int64), gaps)
+        return pd.Series(integers, column.index, name=column.name)
+    return pd.Series(numbers, column.index, name=column.name, copy=False)
 
 
 def as_numbers(

@@ -11,6 +11,7 @@ from trueup.arrays import Floats
 from trueup.errors import InputError
 from trueup.inputs.cells import (
     NO_NUMBER,
+    PEEK,
     as_numbers,
     as_text,
     describe_cell,
@@ -24,6 +25,7 @@ _YEAR_FIRST = rf"\d{{4}}(?:-\d\d|[-/.]\d{{1,2}}[-/.]\d{{1,2}}{_TIME_OF_DAY})"
 _YEAR_LAST = rf"(\d{{1,2}})[-/.](\d{{1,2}})[-/.](?:\d{{4}}|\d\d){_TIME_OF_DAY}"
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _MONTH_NAMED = rf"(?:\d{{1,2}}[ -]{_MONTH}|{_MONTH} \d{{1,2}},?)[ -]\d{{2,4}}{_TIME_OF_DAY}"
+_MAY_BE_DATE = re.compile(r"\d[-/ ]|\.\d+\.")
 _ANY_DATE = re.compile("|".join([_YEAR_FIRST, _YEAR_LAST, _MONTH_NAMED]))
 # A date that reads differently with the day first and with the month first, and a few that do not.
 EITHER_ORDER = r"\s*(?:0?\d|1[0-2])[-/.](?:0?\d|1[0-2])[-/.]\d\d.*"
@@ -31,13 +33,18 @@ EITHER_ORDER = r"\s*(?:0?\d|1[0-2])[-/.](?:0?\d|1[0-2])[-/.]\d\d.*"
 # Spreadsheets count days from 1899-12-30. These serial numbers are the years 1950 to 2100.
 _SERIAL_OF_1970, _SERIALS = 25_569, (18_264, 73_051)
 _COMPACT = (1900_01_01, 2100_12_31)
-_DATE_NAME = re.compile(r"(?i:(.*[ _.-])?(date|datum|datetime|timestamp)([ _.-].*)?)|.*[a-z]Date")
+_DATE_NAME = re.compile(
+    r"(?i:(.*[ _.-])?(date|datum|datetime|timestamp)([ _.-].*)?|day|.*_(at|on))|.*[a-z]Date"
+)
 
 
 def looks_like_dates(column: pd.Series) -> bool:
     if not is_text(column):
         return types.is_datetime64_any_dtype(column)
-    keys = [key for key in distinct_text(column.dropna().head(200), NO_NUMBER)[1] if key]
+    first = column.dropna().head(PEEK)
+    if not any(_MAY_BE_DATE.search(str(cell)) for cell in first.tolist()):
+        return False
+    keys = [key for key in distinct_text(first, NO_NUMBER)[1] if key]
     return sum(bool(_ANY_DATE.fullmatch(key)) for key in keys) > 0.6 * len(keys)
 
 

@@ -24,7 +24,7 @@ _ID_NAME = re.compile(
     r"|.*[a-z](Id|ID)"
 )
 # Digits that no measurement is written with: a leading zero or plus, or more than floats hold.
-_ID_DIGITS = r"\s*(?:[+0]\d{4,}|\d{16,}|\d\d+E\d+)\s*"
+_ID_DIGITS = re.compile(r"\s*(?:[+0]\d{4,}|\d{16,}|\d\d+E\d+)\s*")
 _ABOUT_LABELLING = re.compile(
     r"label|annot|review|rate[dr]|rating|grade[dr]|gold|verif|check|human|status|stat?ge|state"
     r"|split|sample|subset|done|to.?do|pending|complete|train|test|pool|^(?:yes|no|true|false)$"
@@ -161,7 +161,8 @@ def _marks_labels(keys: pd.Series, labelled: Bools) -> bool:
 
 
 def _has_id_digits(written: pd.Series) -> bool:
-    return bool(written.dropna().head(200).astype("str").str.fullmatch(_ID_DIGITS).mean() > 0.5)
+    first = written.dropna().head(cells.PEEK).tolist()
+    return sum(bool(_ID_DIGITS.fullmatch(str(cell))) for cell in first) > len(first) / 2
 
 
 def _from_text(

@@ -157,9 +157,13 @@ class Schema:
 
     def mark_shown(self, frame: pd.DataFrame) -> str | None:
         """The decimal mark of new rows, by the columns that were fitted as numbers."""
-        keys = {name_key(c.name) for c in self.columns if c.role == NUMBER or "f0" in c.purposes}
-        text = frame.head(cells.PEEK).select_dtypes(["str", "string", "object"])
-        return cells.table_mark(text[[name for name in text.columns if name_key(name) in keys]])
+        text = [name for name, dtype in frame.dtypes.items() if dtype.kind in "OU"]
+        numbers = [name for name in text if name_key(name) in self._number_keys]
+        return cells.table_mark(frame[numbers]) if numbers else None
+
+    @cached_property
+    def _number_keys(self) -> set[str]:
+        return {name_key(c.name) for c in self.columns if c.role == NUMBER or "f0" in c.purposes}
 
     def settled(self, covariates: pd.DataFrame, mark: str | None) -> Self:
         """This schema for one table's `covariates`, whose text has the decimal ``mark``.

@@ -22,6 +22,8 @@ from trueup.inputs.files.parquet import PARQUET
 _DELIMITERS = {".csv": ",", ".txt": ",", ".tsv": "\t"}
 _MOST_XLSX_ROWS = 1_048_575
 _LINES_AT_ONCE = 100_000
+# Cells that may need quotes or an apostrophe. Numbers in plain notation never do.
+_NEEDS_CARE = r"^[ '=@]|^[+-].*[^\d.]|[\",;\t\r\n]"
 _TEXT = pa.large_string()
 
 
@@ -102,7 +104,11 @@ def _fields(column: pd.Series, delimiter: str) -> pa.ChunkedArray:
         return pa.chunked_array([pa.array(numbers)]).cast(_TEXT).fill_null("")
     if column.dtype == object or isinstance(column.dtype, pd.ArrowDtype):
         column = column.astype(object).map(as_cell, na_action="ignore")
-    text = column.astype("str").fillna("")
+    text = column.astype("str")
+    plain = pa.table({"": text.array})[0].cast(_TEXT).fill_null("")
+    if not pc.any(pc.match_substring_regex(plain, _NEEDS_CARE)).as_py():
+        return plain
+    text = text.fillna("")
     if (runs := text.str.match(RUNS_AS_FORMULA)).any():
         text = text.mask(runs & ~text.str.fullmatch(HARMLESS), "'" + text)
     # Other separators are quoted too, since a spreadsheet may split at them.

@@ -85,7 +85,7 @@ def _as_first_read(pool: Pool) -> Pool:
     if pool.origin is None:
         return pool
     table = pool.source
-    if is_delimited(pool.origin):
+    if is_delimited(pool.origin) and _has_spacing(table):
         text = re.sub(r"\r\n?", "\n", read_text(pool.origin))
         with suppress(InputError), reading(pool.origin):
             trimmed = read_delimited(text, pool.origin, trimmed=True)
@@ -98,6 +98,11 @@ def _as_first_read(pool: Pool) -> Pool:
     )
     typed = {name: cells.typed(column, mark) for name, column in columns.items()}
     return open_pool(pd.DataFrame(typed), pool.runner)
+
+
+def _has_spacing(table: pd.DataFrame) -> bool:
+    text = table.select_dtypes("str")
+    return any(column.str.contains(r"^ |\r").any() for _, column in text.items())
 
 
 def _first_read_text(column: pd.Series, is_workbook: bool) -> pd.Series:

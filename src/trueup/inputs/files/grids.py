@@ -2,15 +2,19 @@
 
 import re
 from collections.abc import Sequence
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from trueup.errors import InputError
 from trueup.inputs import cells
 from trueup.inputs.cells import PEEK
 
+_NUMBER = re.compile(r"\W*\d[\d.,' ]*(?:[eE][+-]?\d+)?\W*")
 _TOTAL = r"(grand )?totals?:?|sum|mean|average"
 # The line under the header of a Markdown table.
 _RULE = r"\s*:?-{2,}:?\s*"
@@ -31,10 +35,9 @@ def header_position(rows: Sequence[Sequence[str]], path: Path) -> int:
 
 def under_header(grid: pd.DataFrame, path: Path) -> pd.DataFrame:
     """Name a grid of text by its first row, and drop empty rows and empty unnamed columns."""
-    grid = grid.fillna("")
-    empty = (grid == "").to_numpy()
-    blank = empty | np.column_stack([column.str.isspace() for _, column in grid.items()])
-    header = grid.iloc[0]
+    columns = [pa.array(column.array).fill_null("") for _, column in grid.items()]
+    blank = np.column_stack([pc.equal(pc.utf8_trim_whitespace(each), "") for each in columns])
+    header = [each[0].as_py() for each in columns]
     if blank[0].all():
         raise InputError(f"{path} has no header. Put the columns' names in its first row.")
     if (spill := ~blank[:, np.flatnonzero(~blank[0])[-1] + 1 :].all(axis=1)).any():
@@ -46,15 +49,19 @@ def under_header(grid: pd.DataFrame, path: Path) -> pd.DataFrame:
     names = [name or f"Unnamed: {position}" for position, name in enumerate(names)]
     keep, used = ~blank.all(axis=1), ~blank.all(axis=0)
     # Files that were joined end to end repeat their header, perhaps after a byte-order mark.
-    last = np.flatnonzero(~blank[0])[-1]
-    suspects = grid[grid.iloc[:, last].str.removeprefix("\ufeff") == header.iloc[last]]
-    repeats = (suspects.apply(lambda column: column.str.removeprefix("\ufeff")) == header).all(
-        axis=1
-    )
-    keep &= ~grid.index.isin([grid.index[0], *suspects.index[repeats]])
-    if len(grid) > 1 and all(re.fullmatch(_RULE, cell) for cell in grid.iloc[1][used]):
+    repeats = np.arange(len(grid))
+    for name, column in zip(header, columns, strict=True):
+        repeats = repeats[np.array(pc.equal(pc.utf8_ltrim(column.take(repeats), "\ufeff"), name))]
+    keep[[0, *repeats]] = False
+    if len(grid) > 1 and all(
+        re.fullmatch(_RULE, each[1].as_py()) for each in compress(columns, used)
+    ):
         keep[1] = False
-    table = grid.mask(empty).set_axis(names, axis=1).loc[keep, used].rename_axis("row")
+    kept = [each.filter(keep) for each in compress(columns, used)]
+    filled = pa.table(
+        [pc.if_else(pc.equal(each, ""), None, each) for each in kept], [*compress(names, used)]
+    )
+    table = filled.to_pandas().set_axis(grid.index[keep].rename("row"))
     if table.empty:
         raise InputError(f"{path} has a header but no rows.")
     if table.columns.has_duplicates:
@@ -87,22 +94,19 @@ def _refuse_total(table: pd.DataFrame, path: Path) -> None:
 
 
 def _refuse_units(table: pd.DataFrame, path: Path) -> None:
-    """Words over every column of numbers are their units, or a second header."""
-    first = table.iloc[0]
-    if len(table) < 3 or np.isfinite(cells.read_numbers(first)[0]).any():
+    """Words or dashes over every column of numbers are their units, or a second header."""
+    first = {name: cell.strip() for name, cell in table.iloc[0].dropna().items()}
+    if len(table) < 3 or any(_NUMBER.fullmatch(cell) for cell in first.values()):
         return
-    for name, cell in first.dropna().items():
+    # A dash means "no unit", unless the row has something to say in another column.
+    gaps = cells.BLANKS if {*first.values()} <= {*"-–—", ""} else cells.NO_NUMBER
+    for name, cell in first.items():
         numbers, words = cells.read_numbers(table[name].iloc[1:PEEK])
-        is_word = len(cells.read_numbers(table[name].head(1))[1])
-        if (
-            is_word
-            and not len(words)
-            and np.isfinite(numbers).sum() >= 2
-            and not re.match(r"\W*\d", cell)
-        ):
+        is_word = cell.lower() not in gaps and not re.match(r"\W*\d", cell)
+        if is_word and not len(words) and np.isfinite(numbers).sum() >= 2:
             raise InputError(
-                f"Row {first.name} of {path} holds {cell!r} above the numbers of {name!r}, and no "
-                "number. If it gives units or a second header, delete it."
+                f"Row {table.index[0]} of {path} holds {cell!r} above the numbers of {name!r}, and "
+                "no number. If it gives units or a second header, delete it."
             )
 
 
