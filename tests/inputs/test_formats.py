@@ -143,9 +143,10 @@ def test_json_records_with_nested_fields(tmp_path, name, content):
         ("t.jsonl", '{"a": 1}\n[1]\n', "Row 2 .* not a record"),
         ("t.json", '{"a": {"0": 1, "1": 2}, "b": {"0": 3, "1": 4}}', "by column"),
         ("t.json", '{"a": [1, 2], "b": [3, 4]}', "by column"),
+        ("t.jsonl", '{"a": 1}\n{"a": "\\ud800"}', "cannot be read"),
         ("t.csv.gz", gzip.compress(PLAIN.encode())[:-12], "cannot be read"),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_damage_is_named(tmp_path, name, content, message):
     with pytest.raises(InputError, match=message):

@@ -76,6 +76,7 @@ def test_an_id_names_groups_only_if_it_has_many_values():
     assert read(table).groups is None
     assert read(table.assign(y=np.where(ROW < 200, TRUTH, np.nan))).groups is None
     assert read(table.assign(user_id=ROW % 50)).schema.named("groups") == ["user_id"]
+    assert read(table.assign(user_id=ROW % 50), arguments={"by": "user_id"}).groups is None
 
 
 def test_labels_from_one_period_are_not_grouped_by_its_weeks():
@@ -234,6 +235,13 @@ def test_a_gap_among_log_probabilities_is_as_among_probabilities():
     assert_allclose(read(np.log(table).assign(y=[*"abc"]), [*"abc"], logits=True).f0, expected)
     raw = read((table * 9).assign(y=[*"abc"]), [*"abc"], logits=True)
     assert raw.has_f0.tolist() == [True, True, False] and raw.f0[1].tolist() == [1, 0, 0]
+
+
+def test_probabilities_may_be_one_list_for_each_row():
+    table = pd.DataFrame({"f0": [[0.2, 0.8], None, [0.9, 0.1]], "y": [1, 0, 0]})
+    assert_array_equal(read(table).f0, [[0.2, 0.8], [np.nan] * 2, [0.9, 0.1]])
+    with pytest.raises(InputError, match="2 numbers in every row, but row 2"):
+        read(table.assign(f0=[[0.2, 0.8], None, [0.9, "x"]]))
 
 
 def test_a_mistyped_label_is_the_one_named():

@@ -282,7 +282,9 @@ def _single_column(
     values = pd.Series(f0.dropna().unique()).infer_objects()
     numbers, words = cells.read_numbers(values.astype(int) if values.dtype.kind == "b" else values)
     matches = class_keys(values).isin(class_keys(known)).any()
-    is_score = np.nan_to_num(numbers % 1).any() or (not matches and np.isin(numbers, [0, 1]).all())
+    is_score = (np.nan_to_num(numbers) % 1).any() or (
+        not matches and np.isin(numbers, [0, 1]).all()
+    )
     if logits or (not len(words) and (is_score or _is_rating(f0, y, numbers, known))):
         if len(known) > 2:
             raise InputError(

@@ -22,7 +22,7 @@ from trueup.inputs.classes import (
 from trueup.inputs.labels import numeric_labels
 from trueup.inputs.missing import refuse_cells, refuse_codes, stands_apart
 from trueup.inputs.rows import row_values
-from trueup.inputs.schema import Schema
+from trueup.inputs.schema import Schema, stacked_lists
 
 REGRESSION, CLASSIFICATION = "regression", "classification"
 MAX_LABELS = 100_000
@@ -147,11 +147,24 @@ def _cleaned(
     as_text: bool = False,
 ) -> BlackBoxOutput:
     table = _table(output, frame)
+    if table.shape[1] == 1 and (width := _list_width(table.iloc[:, 0])):
+        # Class probabilities in one list for each row, as JSON and Parquet hold them.
+        filled = table.iloc[:, 0].notna().to_numpy()
+        matrix = np.full((len(table), width), np.nan)
+        matrix[filled] = stacked_lists(table.iloc[filled, 0], width)
+        return replace(output, values=matrix)
     if not schema.missing and all(dtype.kind in "fiub" for dtype in set(table.dtypes)):
         return output
+    for _, column in table.items():
+        cells.refuse_nested(column)
     columns = [schema.values(column, mark, as_text) for _, column in table.items()]
     values = pd.concat(columns, axis=1).set_axis(table.columns, axis=1)
     return replace(output, values=columns[0] if np.ndim(output.values) == 1 else values)
+
+
+def _list_width(column: pd.Series) -> int:
+    first = next(iter(column.dropna().head(1)), None) if cells.is_text(column) else None
+    return len(first) if isinstance(first, list | np.ndarray) else 0
 
 
 def _task(y: pd.Series, f0: pd.DataFrame) -> str:

@@ -94,7 +94,8 @@ def read_sample(X: Any, reading: Reading, **arguments: Any) -> Sample:
         counted &= ~((sample.times < np.nanmin(period)) | (sample.times > np.nanmax(period)))
     declared = [find_column(name, frame.columns) for name in reading.categorical]
     name = grouping_column(frame, schema, drawn, counted, declared)
-    if name is None:
+    # Each slice is wanted for itself, and is no draw from a population of slices.
+    if name is None or frame[name].nunique() <= len(sample.slice_names):
         return sample
     columns = (
         _as_groups(column, frame[name], outcomes) if column.name == name else column

@@ -1,6 +1,7 @@
 """`Schema`: how each column of a table is read. It is decided once, and saved with the model."""
 
 from collections.abc import Hashable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -197,7 +198,7 @@ class Schema:
         for values, column in zip(numbers.T, scalars, strict=True):
             if column.missing:
                 values[np.isin(values, column.missing)] = np.nan
-        vectors = [_stack(covariates[c.name], c.width) for c in self.with_role(VECTOR)]
+        vectors = [stacked_lists(covariates[c.name], c.width) for c in self.with_role(VECTOR)]
         return np.hstack([numbers, *vectors]) if vectors else numbers
 
     def codes(self, covariates: pd.DataFrame) -> Ints:
@@ -231,11 +232,18 @@ def settled_mark(written: pd.Series, fitted: str | None, table: str | None) -> s
     return shown or fitted
 
 
-def _stack(column: pd.Series, width: int) -> Floats:
-    wrong = np.array([np.shape(cell) != (width,) for cell in column], dtype=bool)
-    if wrong.any():
-        raise InputError(
-            f"Column {column.name!r} must hold {width} numbers in every row, but row "
-            f"{column.index[wrong][0]} does not."
-        )
-    return np.array(column.tolist(), dtype=float).reshape(len(column), width)
+def stacked_lists(column: pd.Series, width: int) -> Floats:
+    """(rows, width), from a column of lists of numbers."""
+    wrong = np.array([not _is_list(cell) or len(cell) != width for cell in column], dtype=bool)
+    if not wrong.any():
+        with suppress(TypeError, ValueError):
+            return np.array(column.tolist(), dtype=float).reshape(len(column), width)
+        wrong = np.array([not all(map(pd.api.types.is_number, cell)) for cell in column])
+    raise InputError(
+        f"Column {column.name!r} must hold {width} numbers in every row, but row "
+        f"{column.index[wrong][0]} does not."
+    )
+
+
+def _is_list(cell: object) -> bool:
+    return isinstance(cell, list | tuple | np.ndarray)

@@ -106,12 +106,12 @@ def predict(
         if out is None and is_dask(table):
             return job.lazily()
         if out is None:
-            return as_values(stacked(list(job.chunks())), pool, _schema(model))
+            return job.whole()
         check_format(Path(out), len(pool))
         parts: Iterable[pd.DataFrame] = job.chunks()
         if isinstance(pool.source, pd.DataFrame) and has_types(Path(out)):
             # One table shows the types of its columns better than its first chunk does.
-            parts = [as_values(stacked(list(parts)), pool, _schema(model))]
+            parts = [job.whole()]
         with storage.replacing(out) as scratch:
             origin = pool.layout.dataset.schema if pool.layout else ()
             write_table((for_file(part, pool) for part in parts), scratch, origin=origin)
@@ -191,6 +191,14 @@ class Prediction:
 
     def chunks(self) -> Iterator[pd.DataFrame]:
         return self.pool.map(self.predictor, "Predicting", beside=self.beside)
+
+    def whole(self) -> pd.DataFrame:
+        """Every row, with a text file's numbers as numbers."""
+        model = self.predictor.model
+        fitted = getattr(model, "f0", None)
+        named = [fitted] if is_name(fitted) else fitted if isinstance(fitted, list | tuple) else []
+        f0 = [*named, *self.predictor.f0_names]
+        return as_values(stacked(list(self.chunks())), self.pool, _schema(model), f0)
 
     def lazily(self) -> Any:
         """A Dask DataFrame. One row is predicted now, to learn the columns' types."""

@@ -1,6 +1,7 @@
 """Getting at a file's text, and saying why it cannot be read."""
 
 import csv
+import json
 import lzma
 import re
 import zipfile
@@ -19,8 +20,8 @@ from python_calamine import CalamineError
 from trueup.errors import InputError
 
 _DAMAGE = (
-    pa.ArrowException, CalamineError, csv.Error, pd.errors.ParserError, UnicodeError,
-    EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, OSError, RecursionError,
+    pa.ArrowException, CalamineError, csv.Error, pd.errors.ParserError, json.JSONDecodeError,
+    UnicodeError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, OSError, RecursionError,
 )  # fmt: skip
 # The UTF-8 of an accented Latin, Greek or Cyrillic letter, or of any longer character.
 _UTF8_LETTER = re.compile(rb"[\xc2-\xc5\xce-\xd1][\x80-\xbf]|[\xe2-\xed][\x80-\xbf]{2}|\xf0\x9f")
@@ -52,7 +53,7 @@ def read_text(path: Path) -> str:
         content = unpack(file, mode="rb").read()
     decoded = UnicodeDammit(content, user_encodings=["utf-8", "cp1252"])
     text = decoded.unicode_markup
-    if text is None or "\0" in text:
+    if text is None or "\0" in text or decoded.contains_replacement_characters:
         raise InputError(f"{path} is not a text table. Save it as CSV (UTF-8), xlsx or Parquet.")
     if not str(decoded.original_encoding).startswith("utf") and _UTF8_LETTER.search(content):
         before = content.decode(errors="replace").partition("\ufffd")[0]

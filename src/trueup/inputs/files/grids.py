@@ -75,13 +75,13 @@ def under_header(grid: pd.DataFrame, path: Path) -> pd.DataFrame:
 
 def native_column(values: Sequence[object], index: pd.Index) -> pd.Series:
     """Cells that have types of their own, with None for gaps. Mixed ones stay as they are."""
+    # No number type holds so many digits.
+    values = [str(each) if type(each) is int and abs(each) >= 2**63 else each for each in values]
     column = pd.Series(values, index, dtype=object)
     kinds = set(map(type, values)) - {type(None)}
-    if kinds <= {str} or kinds == {bool}:
-        return column.astype("boolean" if kinds == {bool} else "str")
-    largest = max((abs(value) for value in values if isinstance(value, int)), default=0)
-    if kinds == {int} and largest < 2**63:
-        return column.astype("Int64")
+    if kinds <= {str} or kinds in ({bool}, {int}):
+        return column.astype("boolean" if bool in kinds else "Int64" if int in kinds else "str")
+    largest = max((abs(each) for each in values if type(each) is int), default=0)
     return column.astype(float) if kinds <= {int, float} and largest < 2**53 else column
 
 

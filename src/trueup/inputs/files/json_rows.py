@@ -24,6 +24,8 @@ def is_json(text: str, path: Path) -> bool:
 def read_json(text: str, path: Path) -> pd.DataFrame:
     """A row for each record, numbered from 1."""
     records = list(_values(text, path))
+    if re.search(r"\\u[dD]", text):
+        json.dumps(records, ensure_ascii=False).encode()  # refuses half of an escaped character
     if len(records) == 1:
         records = _unwrapped(records[0], path)
     columns: dict[str, list[object]] = {}

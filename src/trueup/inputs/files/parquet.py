@@ -20,7 +20,8 @@ from trueup.inputs.rows import check_width
 
 PARQUET = (".parquet", ".pq")
 
-_BUFFER_BYTES = 2**16
+_UNBUFFERED = {"buffer_size": 2**16, "pre_buffer": False}
+_ROWS_MEASURED = 100
 _NO_KEY = ("__HIVE_DEFAULT_PARTITION__", "NULL")
 # Some writers give their files no ending, and most leave notes beside them.
 _NOTES = (".crc", ".json", ".md", ".txt", ".log", ".yaml", ".yml", ".xml")
@@ -77,12 +78,14 @@ class Dataset:
         # Arrow's own scanner reads ahead without limit when its consumer is the slower.
         for path, found in groupby(self.groups, lambda group: group.path):
             groups, done = list(found), 0
-            options = {"buffer_size": _BUFFER_BYTES, "pre_buffer": False}
-            with reading(path), pyarrow.parquet.ParquetFile(path, **options) as file:
+            with reading(path), pyarrow.parquet.ParquetFile(path, **_UNBUFFERED) as file:
                 for batch in file.iter_batches(size, [g.number for g in groups], self.schema.names):
+                    batch.validate(full=True)
                     cells = [_column(batch, field, groups[0], done) for field in self.schema]
                     done += len(batch)
                     yield pa.RecordBatch.from_arrays(cells, schema=self.schema)
+            if done != sum(group.rows for group in groups):
+                raise InputError(f"{path} is damaged: it lacks rows that its footer counts.")
 
 
 def is_parquet(path: Path) -> bool:
@@ -92,25 +95,21 @@ def is_parquet(path: Path) -> bool:
 def open_dataset(path: Path) -> Dataset:
     """Read the footers. The table has every column of any file, in a type that holds them all."""
     groups: list[RowGroup] = []
-    kinds: dict[str, dict[pa.DataType, bool]] = {}
+    kinds: dict[str, dict[pa.DataType, list[Path]]] = {}
     with reading(path):
         files = _files(path)
     for file in files:
-        with reading(file), pyarrow.parquet.ParquetFile(file) as opened:
-            schema, footer = opened.schema_arrow, opened.metadata
+        with reading(file), pyarrow.parquet.ParquetFile(file, **_UNBUFFERED) as opened:
+            schema = opened.schema_arrow
             if len(set(schema.names)) < len(schema):
                 raise InputError(f"Two columns of {file} have the same name. Rename one of them.")
-            counters = _counters(schema, footer.num_rows)
-            filled = _filled(footer) if len(files) > 1 else None
+            counters = _counters(schema, opened.metadata.num_rows)
             for field in [*schema, *(pa.field(name, pa.int64()) for name in counters)]:
-                seen = kinds.setdefault(field.name, {})
-                seen[field.type] = (
-                    seen.get(field.type) or filled is None or filled.get(field.name, True)
-                )
-            groups += _row_groups(file, footer, _keys(file.relative_to(path)), counters)
+                kinds.setdefault(field.name, {}).setdefault(field.type, []).append(file)
+            groups += _row_groups(file, opened, _keys(file.relative_to(path)), counters)
     if not groups:
         raise InputError(f"{path} holds no rows of Parquet data.")
-    fields = {name: _common_type(seen) for name, seen in kinds.items()}
+    fields = {name: _common_type(name, seen) for name, seen in kinds.items()}
     for name in dict.fromkeys(key for group in groups for key in group.keys):
         fields.setdefault(name, _key_type([group.keys.get(name) for group in groups]))
     check_width(len(fields))
@@ -168,31 +167,34 @@ def _counters(schema: pa.Schema, rows: int) -> dict[str, range]:
 
 def _row_groups(
     file: Path,
-    footer: pyarrow.parquet.FileMetaData,
+    opened: pyarrow.parquet.ParquetFile,
     keys: dict[str, str | None],
     counters: dict[str, range],
 ) -> Iterator[RowGroup]:
-    for number in range(footer.num_row_groups):
-        group = footer.row_group(number)
+    # The footer has each column's count of values too, but Arrow aborts on a damaged one.
+    lists = [field.name for field in opened.schema_arrow if hasattr(field.type, "value_field")]
+    top = next(opened.iter_batches(_ROWS_MEASURED, columns=lists), None) if lists else None
+    listed = sum(len(column.flatten()) for column in top.columns) // len(top) if top else 0
+    for number in range(opened.num_row_groups):
+        group = opened.metadata.row_group(number)
         if rows := group.num_rows:
-            values = sum(group.column(at).num_values for at in range(group.num_columns))
-            width = max(values, group.total_byte_size // 8) // rows
+            width = max(group.num_columns + listed, group.total_byte_size // 8 // rows)
             yield RowGroup(file.absolute(), number, rows, width, keys, counters)
             counters = {name: each[rows:] for name, each in counters.items()}
 
 
-def _filled(footer: pyarrow.parquet.FileMetaData) -> dict[str, bool]:
-    """Whether each plain column may hold anything. An empty one has whatever type was handy."""
-    found: dict[str, bool] = {}
-    for group in map(footer.row_group, range(footer.num_row_groups)):
-        for chunk in map(group.column, range(group.num_columns)):
-            is_empty = chunk.is_stats_set and chunk.statistics.null_count == group.num_rows
-            found[chunk.path_in_schema] = found.get(chunk.path_in_schema) or not is_empty
-    return found
+def _is_filled(name: str, file: Path) -> bool:
+    with reading(file), pyarrow.parquet.ParquetFile(file, **_UNBUFFERED) as opened:
+        batches = opened.iter_batches(columns=[name])
+        return any(not batch.num_columns or batch[0].null_count < len(batch) for batch in batches)
 
 
-def _common_type(seen: dict[pa.DataType, bool]) -> pa.DataType:
-    kinds = [kind for kind, is_filled in seen.items() if is_filled] or list(seen)
+def _common_type(name: str, seen: dict[pa.DataType, list[Path]]) -> pa.DataType:
+    """An empty column has whatever type was handy, so only the files that fill it count."""
+    if len(seen) == 1:
+        return next(iter(seen))
+    kinds = [kind for kind, files in seen.items() if any(_is_filled(name, f) for f in files)]
+    kinds = kinds or list(seen)
     try:
         schemas = [pa.schema({"": kind}) for kind in kinds]
         return pa.unify_schemas(schemas, promote_options="permissive").types[0]
