@@ -76,6 +76,19 @@ def test_jobs_take_any_table(make):
     pd.testing.assert_frame_equal(*sheets)
 
 
+def test_a_black_box_gets_the_callers_own_table_and_certificates_go_by_name():
+    table = pl.from_pandas(P)
+    model = trueup.ResidualRegressor(f0=lambda rows: rows.get_column("p_0")).fit(table, P.p_0)
+    assert_array_equal(model.predict(table), P.p_0)
+    found = trueup.certify(table, table[:30].select("p_2", "p_0"), pl.Series(KIND[:30]))
+    assert_array_equal(found.forced, trueup.certify(P, P[["p_2", "p_0"]][:30], KIND[:30]).forced)
+
+
+def test_a_duration_is_a_number():
+    model = fitted(X.assign(a=pd.to_timedelta(X.a, "D")))
+    assert model.encoder_.roles["a"] == "number"
+
+
 def test_embeddings_in_a_table_go_by_index():
     table, vectors = (
         pd.concat([P, Y], axis=1),

@@ -124,6 +124,7 @@ LINES = "\n".join(json.dumps(record, ensure_ascii=False) for record in RECORDS)
 )
 def test_json_records_with_nested_fields(tmp_path, name, content):
     table = read_cells(saved(tmp_path, content, name))
+    assert read_table(tmp_path / name).vector[2] == [0.5, 1]
     assert list(table) == ["id", "judge.score", "judge.why", "human", "vector"]
     assert table.id.tolist() == [2**60 + 1, 2**60 + 2, 2**60 + 3]
     assert table["judge.score"].dropna().to_dict() == {1: 0.25, 3: 1.0}

@@ -42,7 +42,7 @@ PEEK = 200
 
 
 def is_text(column: pd.Series) -> bool:
-    return not (types.is_numeric_dtype(column) or types.is_datetime64_any_dtype(column))
+    return not (types.is_numeric_dtype(column) or column.dtype.kind in "mM")
 
 
 def as_text(column: pd.Series, blanks: Iterable[str] = BLANKS) -> pd.Series:
@@ -150,7 +150,7 @@ def could_be_numbers(words: pd.Series) -> bool:
 def as_flags(column: pd.Series) -> pd.Series | None:
     """A column of true and false as booleans; None for any other column."""
     for part in (column.dropna().head(10), column):
-        text = as_text(part)
+        text = as_text(part.astype("str"))
         if not text.dropna().isin(["true", "false"]).all():
             return None
     return (text == "true").astype("boolean").mask(text.isna())
@@ -179,6 +179,8 @@ def as_numbers(
     """A column that must hold finite numbers or gaps, as float64."""
     if types.is_complex_dtype(column):
         raise InputError(f"Complex data not supported: {column.name!r} holds complex numbers.")
+    if column.dtype.kind == "m":
+        column = column / pd.Timedelta(days=1)
     if types.is_numeric_dtype(column):
         numbers = column.to_numpy(dtype=float, na_value=np.nan)
     else:

@@ -86,6 +86,11 @@ def loaded_together(arguments: Mapping[str, Any]) -> dict[str, Any]:
     return {name: loaded(each) for name, each in arguments.items()}
 
 
+def for_black_box(given: Any, in_memory: Any) -> Any:
+    """X for a callable or an estimator, which expects the caller's own kind of table."""
+    return in_memory if is_dask(given) else given
+
+
 def held_together(arguments: Mapping[str, Any], client: Any) -> dict[str, Any]:
     """The arguments, with shuffled Dask tables computed once, so that every pass sees one order."""
     shuffled = {name: each for name, each in arguments.items() if is_shuffled(each)}

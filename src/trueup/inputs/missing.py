@@ -90,9 +90,10 @@ def refuse_codes(y: pd.Series, f0: pd.DataFrame) -> None:
         refuse_cells(column, np.isin(numbers, customary_codes(both)))
     single = predictions[0] if len(predictions) == 1 else np.full(len(y), np.nan)
     refuse_cells(y, np.isin(labels, customary_codes(np.append(labels, single))))
-    refuse_cells(y, _is_stray_pile(labels, single) | _is_negative_for_none(labels, single))
+    refuse_cells(y, _is_filler(labels, single))
     if len(predictions) == 1:
-        refuse_cells(f0.iloc[:, 0], _is_stray_pile(single, labels))
+        for column, own, other in ((y, labels, single), (f0.iloc[:, 0], single, labels)):
+            refuse_cells(column, _is_stray_pile(own, other) | _is_below_yes_no(own, other))
 
 
 def refuse_cells(column: pd.Series, suspect: Bools) -> None:
@@ -123,12 +124,35 @@ def _is_stray_pile(values: Floats, partner: Floats) -> Bools:
     return np.zeros(len(values), dtype=bool)
 
 
-def _is_negative_for_none(labels: Floats, f0: Floats) -> Bools:
-    """No cell is empty, most hold the only negative value, and it is not one of two classes."""
-    pile = (labels == labels.min()) & (labels < 0)
+def _is_below_yes_no(values: Floats, partner: Floats) -> Bools:
+    """The one negative value, in a column that like its ``partner`` is otherwise yes or no."""
+    kinds = np.unique(values[~np.isnan(values)])
+    is_yes_no = len(kinds) == 3 and kinds[1:].tolist() == [0, 1]
+    return (values < 0) & (is_yes_no and not (np.abs(partner - 0.5) > 0.5).any())
+
+
+def _is_filler(labels: Floats, f0: Floats) -> Bools:
+    """Where no cell is empty, an extreme that most rows hold and that f0 knows nothing of."""
+    middle = np.median(labels)
+    pile = labels == middle
     others = np.unique(labels[~pile])
-    is_plain = pile.mean() > 0.5 and len(others) > 1 and others[0] >= 0
-    return pile & (is_plain and not np.isnan(others).any() and not (f0 < 0).any())
+    is_extreme = len(others) > 1 and not others[0] < middle < others[-1]
+    is_predicted = (f0 <= middle).any() and (f0 >= middle).any()
+    if not (is_extreme and pile.mean() > 0.5) or is_predicted:
+        return np.zeros(len(labels), dtype=bool)
+    if middle < 0 <= others[0]:
+        return pile
+    inside, outside = (f0[rows & np.isfinite(f0)] for rows in (pile, ~pile))
+    if min(len(inside), len(outside)) < _FEWEST_TO_COMPARE or outside.std() == 0:
+        return np.zeros(len(labels), dtype=bool)
+    # On dry days the forecast is lower too, and a claim is far larger than the one expected.
+    real = labels[~pile & np.isfinite(f0)]
+    is_unforeseen = abs(inside.mean() - outside.mean()) < outside.std() * (
+        0.1 + 3 / np.sqrt(len(outside))
+    )
+    is_foreseen = np.cov(real, outside)[0, 1] > 0.3 * real.std() * outside.std()
+    is_unbiased = abs(real.mean() - outside.mean()) < abs(middle - outside.mean()) / 3
+    return pile & (is_unforeseen and is_foreseen and is_unbiased)
 
 
 def _refuse_words(y: pd.Series, f0: pd.DataFrame) -> None:
@@ -140,7 +164,7 @@ def _refuse_words(y: pd.Series, f0: pd.DataFrame) -> None:
     counts = text.value_counts()
     if len(counts) > 2 and counts.iloc[0] > len(text) / 2 and text.notna().all():
         is_vague = counts.index[0] in (*cells.NO_NUMBER, "unknown", "pending", "-1", "-999")
-        suspects += [counts.index[0]] * is_vague
+        suspects += [counts.index[0]] * (is_vague or f0.shape[1] == 1)
     suspect = text.isin(suspects)
     if suspect.any() and f0.shape[1]:
         suspect &= ~text.isin(cells.as_text(f0.iloc[:, 0]).dropna().unique())

@@ -11,7 +11,7 @@ from trueup.errors import InputError
 from trueup.inputs import cells
 from trueup.inputs.black_box import call_black_box
 from trueup.inputs.classes import ClassEncoder
-from trueup.inputs.containers import loaded_together
+from trueup.inputs.containers import for_black_box, loaded_together
 from trueup.inputs.features import FeatureEncoder, FeatureRows
 from trueup.inputs.labels import label_column, numeric_labels
 from trueup.inputs.outcomes import new_f0
@@ -48,7 +48,8 @@ class Call:
     def of(cls, **arguments: Any) -> "Call":
         """From ``X``, ``f0`` and, for a score, ``y`` and ``sample_weight``."""
         given = loaded_together(arguments)
-        return cls(as_frame(given["X"], given["f0"], given.get("y")), given)
+        frame = as_frame(given["X"], given["f0"], given.get("y"))
+        return cls(frame, given | {"X": for_black_box(arguments["X"], given["X"])})
 
     def read(self, source: Any, encoder: FeatureEncoder, classes: ClassEncoder | None) -> NewRows:
         frame, given = self.frame, self.given

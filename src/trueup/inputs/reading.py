@@ -11,7 +11,7 @@ from trueup.arrays import Bools, Floats
 from trueup.errors import InputError
 from trueup.inputs import cells
 from trueup.inputs.black_box import call_black_box, source_and_values
-from trueup.inputs.containers import loaded_together
+from trueup.inputs.containers import for_black_box, loaded_together
 from trueup.inputs.copies import originals
 from trueup.inputs.features import FeatureEncoder
 from trueup.inputs.labels import label_column
@@ -64,8 +64,8 @@ def read_sample(X: Any, reading: Reading, **arguments: Any) -> Sample:
         ``id``, ``groups``, ``time``, ``chosen``, ``skipped``, ``audit``, ``label_error``, ``by``.
     """
     given = loaded_together({"X": X, **arguments})
-    X, given = given.pop("X"), {name: each for name, each in given.items() if each is not None}
-    frame = as_frame(X, given.get("y"), given.get("f0"))
+    table, given = given.pop("X"), {name: each for name, each in given.items() if each is not None}
+    X, frame = for_black_box(X, table), as_frame(table, given.get("y"), given.get("f0"))
     if len(frame) == 0:
         raise InputError("X has no rows.")
     check_width(frame.shape[1])

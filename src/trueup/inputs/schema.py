@@ -171,7 +171,11 @@ class Schema:
 
         The table may show a notation where the fit saw none, but cannot overrule the fit's.
         """
-        text = {*covariates.select_dtypes(exclude=["number", "bool", "datetime", "datetimetz"])}
+        text = {
+            *covariates.select_dtypes(
+                exclude=["number", "bool", "datetime", "datetimetz", "timedelta"]
+            )
+        }
 
         def settle(column: Column) -> Column:
             if column.role == DATE and not column.numbered:

@@ -43,12 +43,12 @@ def gathered_sample(
     given = held_together({"X": X, **arguments}, runner.client)
     X = given.pop("X")
     if not any(map(is_streamed, [X, *(each for each in given.values() if not is_name(each))])):
-        X, *values = loaded_together({"X": X, **given}).values()
+        table, *values = loaded_together({"X": X, **given}).values()
         given = dict(zip(given, values, strict=True))
-        frame = as_frame(X, given["y"], None if is_code(given["f0"]) else given["f0"])
-        X = frame if isinstance(X, pd.DataFrame) else X
+        frame = as_frame(table, given["y"], None if is_code(given["f0"]) else given["f0"])
         if len(frame) <= _MIN_POOL_KEPT:
             return _read(X, reading, given, len(frame)), None
+        X = frame if isinstance(table, pd.DataFrame) else table
     if given["y"] is None:
         raise InputError("y is None. Name the label column, or pass the labels.")
     return _gathered(X, reading, given, runner)

@@ -11,6 +11,7 @@ import pandas as pd
 from jax import Array
 
 from trueup.errors import InputError
+from trueup.inputs.containers import loaded
 from trueup.inputs.rows import Names, find_columns
 from trueup.pools.cluster import connected
 from trueup.pools.parts import stacked
@@ -134,6 +135,7 @@ def _by_chunk[T](
     scheduler: Any,
     verbose: bool,
 ) -> list[T]:
+    source = source if is_streamed(source) else loaded(source)
     is_table = isinstance(source, pd.DataFrame) and len(source) > 0
     if not (is_streamed(source) or is_table or columns is not None or scheduler or verbose):
         return [function(source)]

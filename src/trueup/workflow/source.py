@@ -1,7 +1,7 @@
 """The rows that a run holds in memory, which may be a sample, and the way back to all of them."""
 
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from trueup.arrays import Bools, Ints, thinned
 from trueup.inputs.cells import row_flags
 from trueup.inputs.files.tables import typed_table
 from trueup.inputs.reading import Reading, read_sample
-from trueup.inputs.rows import is_name
+from trueup.inputs.rows import find_column, is_name
 from trueup.inputs.sample import Sample
 from trueup.pools.pool import Pool
 from trueup.pools.sources import pool_beside, with_embeddings
@@ -43,7 +43,10 @@ class Held:
         if self.marks:
             marks["chosen"] = self.marks["chosen"] | row_flags(self.chosen, self.table, "chosen")
             if is_name(self.chosen):
-                reading = replace(reading, dropped=[*reading.dropped, self.chosen])
+                X[find_column(self.chosen, X.columns)], marks["chosen"] = (
+                    marks["chosen"],
+                    self.chosen,
+                )
         return read_sample(X, reading, y=target, **names, **marks)
 
 

@@ -53,7 +53,7 @@ def read_text(path: Path) -> str:
         content = unpack(file, mode="rb").read()
     decoded = UnicodeDammit(content, user_encodings=["utf-8", "cp1252"])
     text = decoded.unicode_markup
-    if text is None or "\0" in text or decoded.contains_replacement_characters:
+    if text is None or "\0" in text or (text and decoded.contains_replacement_characters):
         raise InputError(f"{path} is not a text table. Save it as CSV (UTF-8), xlsx or Parquet.")
     if not str(decoded.original_encoding).startswith("utf") and _UTF8_LETTER.search(content):
         before = content.decode(errors="replace").partition("\ufffd")[0]
