@@ -164,6 +164,15 @@ def test_values_that_are_merely_unusual_are_no_codes():
     assert (read(NUMBERS.assign(y=NUMBERS.y.mask(SOME, -999)), missing="none").labels == -999).any()
 
 
+def test_a_listed_class_is_no_code():
+    y = np.where(ROW % 5 > 1, -1, ROW % 5)
+    table = pd.DataFrame({"y": y, "p_-1": 0.6, "p_0": 0.2, "p_1": 0.2})
+    assert read(table, ["p_-1", "p_0", "p_1"]).labelled.all()
+    assert read(table[["y"]], None, classes=[-1, 0, 1]).labelled.all()
+    with pytest.raises(InputError, match=r"holds '-1' .* missing="):
+        read(table, ["p_0", "p_1"])
+
+
 def test_codes_in_covariates_are_gaps_and_the_model_remembers_them(tmp_path):
     table = NUMBERS.assign(y=NUMBERS.y + 2 * NUMBERS.x, sign=ROW % 5 - 2)
     coded = table.assign(x=table.x.mask(ROW % 7 == 0, -999), f0=table.f0.mask(ROW == 3, -1))

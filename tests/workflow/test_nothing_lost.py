@@ -23,6 +23,7 @@ from hypothesis import strategies as st
 import trueup
 from trueup import InputError
 from trueup.inputs.files.tables import read_cells
+from trueup.reporting.files import write_table
 
 RUN = "run t.csv --target y --f0 forecast --out out"
 ODD = {
@@ -216,6 +217,17 @@ def test_no_command_writes_over_another_table(cli, forecasts, model, command, en
     before = Path("out/predictions.csv").read_bytes()
     assert "labels in it" in cli(command, code=1)
     assert Path("out/predictions.csv").read_bytes() == before
+
+
+@pytest.mark.parametrize("suffix", ["csv", "tsv", "xlsx", "parquet"])
+def test_predict_replaces_its_own_result_unless_a_column_was_added(tmp_path, model, suffix):
+    table, out = pd.DataFrame({"forecast": [1.0, 2.0]}), tmp_path / f"out.{suffix}"
+    for _ in range(2):
+        trueup.predict(model, table, out=out)
+    for mine in (trueup.predict(model, table).assign(label=1), table[:1]):
+        write_table([mine], out)
+        with pytest.raises(InputError, match="labels in it"):
+            trueup.predict(model, table, out=out)
 
 
 def test_labels_typed_into_a_runs_predictions_are_kept(cli, forecasts):

@@ -52,7 +52,7 @@ class Comparison(Result):
     method: str
     level: float
     rows: Ints
-    labels: Any
+    labels: np.ndarray
     f0: Floats
     corrected: Floats
     scores: tuple[Score, ...]

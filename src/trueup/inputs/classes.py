@@ -19,11 +19,11 @@ from trueup.inputs.class_names import (
     named_classes,
     numbered_classes,
     positions,
-    two_classes,
 )
 from trueup.inputs.labels import label_column
 from trueup.inputs.probabilities import from_matrix, from_score, matrix_numbers, score_scale
 from trueup.inputs.rows import is_positions, row_values
+from trueup.inputs.verdicts import classes_of_one_column
 from trueup.storage import storable
 
 ABSENT, MATRIX, SCORE, VERDICT = "absent", "matrix", "score", "verdict"
@@ -171,15 +171,20 @@ def read_classes(
         raise InputError(f"f0 must be (rows, classes), but its shape is {np.shape(output.values)}.")
     elif np.ndim(output.values) == 1 or np.shape(output.values)[1] == 1:
         single = row_values(output.values, frame, "f0")
-        found, form = _single_column(single, column, seen, declared, logits)
-        scale = score_scale(single) if form == SCORE and not logits else None
+        found, is_score = classes_of_one_column(single, column, seen, declared, logits)
+        form = SCORE if is_score else VERDICT
+        scale = score_scale(single) if is_score and not logits else None
     elif names is not None:
         found, form = named_classes(names, seen), MATRIX
         remedy += f" If f0's columns are not named after the classes: {_NAME_CLASSES}"
     else:
         found, form = numbered_classes(np.shape(output.values)[1], seen), MATRIX
         is_bare = declared is None
-        remedy = f"{_NAME_CLASSES} An unlabelled row is NaN or None." if is_bare else remedy
+        remedy = (
+            f"{_NAME_CLASSES} An unlabelled row is NaN or None, or a code in missing=."
+            if is_bare
+            else remedy
+        )
 
     columns: tuple[Any, ...] = ()
     if form == MATRIX and names is not None:
@@ -272,61 +277,3 @@ def refuse_rivals(table: pd.DataFrame, data: ClassData) -> None:
             "separate judges and not one's class probabilities. Name one of them with f0=, and "
             "another with versus= to compare them."
         )
-
-
-def _single_column(
-    f0: pd.Series, y: pd.Series, seen: np.ndarray, declared: np.ndarray | None, logits: bool
-) -> tuple[np.ndarray, str]:
-    """The classes and form of a one-column f0: verdicts, or a score for one of two classes."""
-    known = seen if declared is None else declared
-    values = pd.Series(f0.dropna().unique()).infer_objects()
-    numbers, words = cells.read_numbers(values.astype(int) if values.dtype.kind == "b" else values)
-    matches = class_keys(values).isin(class_keys(known)).any()
-    is_score = (np.nan_to_num(numbers) % 1).any() or (
-        not matches and np.isin(numbers, [0, 1]).all()
-    )
-    if logits or (not len(words) and (is_score or _is_rating(f0, y, numbers, known))):
-        if len(known) > 2:
-            raise InputError(
-                f"f0 is one column of scores but there are {len(known)} classes. "
-                "Give it one column per class, or the predicted class in each row."
-            )
-        return (two_classes(f0.name, seen) if declared is None else declared), SCORE
-    verdicts = distinct_classes(f0)
-    numbered = seen.dtype.kind == verdicts.dtype.kind == "i"
-    recoded = numbered and len(seen) == len(verdicts) and not np.array_equal(seen, verdicts)
-    if declared is None and (recoded or not matches):
-        raise InputError(
-            f"f0 predicts {listed(verdicts)} but the labels are {listed(seen)}. Write both "
-            "the same way, or list every class in classes= if they already are."
-        )
-    unlabelled = verdicts[~class_keys(verdicts).isin(class_keys(seen))]
-    return np.sort(named_classes([*seen, *unlabelled, *_named_like_gaps(f0, y)], seen)), VERDICT
-
-
-def _is_rating(f0: pd.Series, y: pd.Series, numbers: Floats, known: np.ndarray) -> bool:
-    """Whole numbers on a scale, against labels of two kinds that do not share it."""
-    keys = class_keys(known)
-    if len(known) > 2 or len(numbers) < 3:
-        return False
-    if known.dtype.kind != "i":
-        return not keys.isin(class_keys(numbers)).any() or set(keys) <= {"0", "1"}
-    # A third class that no label has shown yet would be rare among the verdicts too.
-    elsewhere = ~cells.as_text(f0[cells.is_filled(y)]).dropna().isin(keys)
-    is_yes_no = set(keys) <= {"0", "1"} or set(keys) == {"-1", "1"}
-    is_apart = not keys.isin(class_keys(numbers)).all()
-    return is_yes_no and (is_apart or (elsewhere.sum() >= 5 and elsewhere.mean() > 0.1))
-
-
-def _named_like_gaps(f0: pd.Series, y: pd.Series) -> list[str]:
-    """Words such as NA that f0 and the labels agree on, where gaps are written as empty cells."""
-    if not (cells.is_text(f0) and cells.is_text(y)):
-        return []
-    verdicts, labels = (cells.as_text(column, [""]) for column in (f0, y))
-    return [
-        str(y[labels == word].iloc[0]).strip()
-        for word in cells.BLANKS
-        if labels.isna().any()
-        and (agree := (verdicts == word)[labels == word]).sum() >= 3
-        and agree.mean() > 0.5
-    ]

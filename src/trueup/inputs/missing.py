@@ -77,12 +77,17 @@ def customary_codes(numbers: Floats) -> Floats:
     return values[stands_apart(values, ordinary[0], ordinary[-1])] if len(ordinary) else known[:0]
 
 
-def refuse_codes(y: pd.Series, f0: pd.DataFrame) -> None:
-    """Stop at a value that plainly stands for "no label" or "no prediction"."""
+def refuse_codes(y: pd.Series, f0: pd.DataFrame, lists_classes: bool = False) -> None:
+    """Stop at a value that plainly stands for "no label" or "no prediction".
+
+    Where the caller or f0's columns list the classes, any other label is refused as it is read.
+    """
     labels, words = cells.read_numbers(y)
-    if len(words) > np.isfinite(labels).sum():
+    if lists_classes or f0.shape[1] > 1:
+        labels = np.full(len(y), np.nan)
+    elif len(words) > np.isfinite(labels).sum():
         _refuse_words(y, f0)
-        return
+        labels = np.full(len(y), np.nan)
     predictions = [cells.read_numbers(column)[0] for _, column in f0.items()]
     for (_, column), numbers in zip(f0.items(), predictions, strict=True):
         # Beside the labels, a code shows even where f0 itself hardly varies.
@@ -127,8 +132,9 @@ def _is_stray_pile(values: Floats, partner: Floats) -> Bools:
 def _is_below_yes_no(values: Floats, partner: Floats) -> Bools:
     """The one negative value, in a column that like its ``partner`` is otherwise yes or no."""
     kinds = np.unique(values[~np.isnan(values)])
+    known = partner[~np.isnan(partner)]
     is_yes_no = len(kinds) == 3 and kinds[1:].tolist() == [0, 1]
-    return (values < 0) & (is_yes_no and not (np.abs(partner - 0.5) > 0.5).any())
+    return (values < 0) & (is_yes_no and len(known) > 0 and ((known >= 0) & (known <= 1)).all())
 
 
 def _is_filler(labels: Floats, f0: Floats) -> Bools:
@@ -140,7 +146,7 @@ def _is_filler(labels: Floats, f0: Floats) -> Bools:
     is_predicted = (f0 <= middle).any() and (f0 >= middle).any()
     if not (is_extreme and pile.mean() > 0.5) or is_predicted:
         return np.zeros(len(labels), dtype=bool)
-    if middle < 0 <= others[0]:
+    if middle < 0 <= others[0] and not (f0 < 0).any():
         return pile
     inside, outside = (f0[rows & np.isfinite(f0)] for rows in (pile, ~pile))
     if min(len(inside), len(outside)) < _FEWEST_TO_COMPARE or outside.std() == 0:
@@ -158,8 +164,6 @@ def _is_filler(labels: Floats, f0: Floats) -> Bools:
 def _refuse_words(y: pd.Series, f0: pd.DataFrame) -> None:
     """A class that f0 never speaks of, and that is named, or used, like "no label"."""
     text = cells.as_text(y)
-    if f0.shape[1] > 1:
-        return  # f0's columns list the classes, so any other word is refused as it is read
     suspects = list(_NO_LABEL_WORDS)
     counts = text.value_counts()
     if len(counts) > 2 and counts.iloc[0] > len(text) / 2 and text.notna().all():

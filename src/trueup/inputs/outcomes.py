@@ -95,7 +95,7 @@ def read_outcomes(
     f0, versus = outputs.get("f0"), outputs.get("versus")
     if schema.missing != ():
         for output in outputs.values() or [None]:
-            refuse_codes(y, _table(output, frame))
+            refuse_codes(y, _table(output, frame), reading.classes is not None)
     if (reading.task or _task(y, _table(f0, frame))) == REGRESSION:
         found = _numbers(y, f0, versus, frame, reading)
     else:

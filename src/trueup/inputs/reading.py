@@ -173,13 +173,11 @@ def _sample(
     encoder, features = FeatureEncoder.fitted(schema, frame)
     groups, time, by, error = map(column, ("groups", "time", "by", "label_error"))
     dated = [at for at, each in enumerate(schema.with_role(DATE)) if "time" in each.purposes]
-    times = (
-        None if time is None else features.days[:, dated[0]] if dated else time_values(time, mark)
-    )
-    outside = [
-        each for name, each in (("groups", groups), ("time", time)) if not schema.named(name)
-    ]
-    outside = [each for each in outside if each is not None]
+    times = None
+    if time is not None:
+        times = features.days[:, dated[0]] if dated else time_values(time, mark)
+    structure = {"groups": groups, "time": time}.items()
+    outside = [each for name, each in structure if each is not None and not schema.named(name)]
     copies = originals(frame, schema, features, outcomes, outside)
     chosen, skipped, audit = _marks(frame, given, outcomes.labelled)
     slices, slice_names = (None, ()) if by is None else read_slices(by)

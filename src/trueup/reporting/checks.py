@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.stats import binom
 
+from trueup.arrays import Ints
 from trueup.reporting.findings import Check, Run
 from trueup.results import sentence
 
@@ -118,10 +119,10 @@ def _far_numbers(run: Run) -> tuple[Any, Any, list[str]]:
     return training.rows[far], expected[far], reasons
 
 
-def _unlikely_classes(run: Run) -> tuple[Any, Any, list[str]]:
+def _unlikely_classes(run: Run) -> tuple[Ints, np.ndarray, list[str]]:
     held_out = run.comparison
     if held_out is None:
-        return np.empty(0, dtype=int), [], []
+        return np.empty(0, dtype=int), np.empty(0), []
     given = held_out.corrected[np.arange(len(held_out.rows)), held_out.labels]
     unlikely = np.flatnonzero(given < _SURPRISING_PROBABILITY * held_out.corrected.max(axis=1))
     unlikely = unlikely[np.argsort(given[unlikely])]

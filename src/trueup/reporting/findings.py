@@ -15,9 +15,12 @@ from trueup.diagnostics.sensitivity import Sensitivity, sensitivity
 from trueup.inputs.outcomes import REGRESSION
 from trueup.inputs.sample import Sample
 from trueup.reporting.roles import table_roles
+from trueup.residual.classifier import ResidualClassifier
 from trueup.residual.gate import Gate
+from trueup.residual.regressor import ResidualRegressor
 from trueup.results import Result
 from trueup.rewrite.estimates import Estimates
+from trueup.selective.classifier import SelectiveClassifier
 from trueup.selective.guarantee import Guarantee
 
 # Beyond this, each other prior costs as much as a whole fit that is already slow.
@@ -65,7 +68,7 @@ class Run(Result):
     """
 
     problem: Sample
-    model: Any
+    model: ResidualRegressor | SelectiveClassifier
     predictions: pd.DataFrame
     comparison: Comparison | None
     estimates: Estimates | None
@@ -93,9 +96,9 @@ class Run(Result):
         return self.problem.task == REGRESSION
 
     @property
-    def corrector(self) -> Any:
+    def corrector(self) -> ResidualRegressor | ResidualClassifier:
         """The `ResidualRegressor` or `ResidualClassifier` that makes the predictions."""
-        return self.model if self.is_regression else self.model.classifier_
+        return self.model if isinstance(self.model, ResidualRegressor) else self.model.classifier_
 
     @property
     def gate(self) -> Gate:
@@ -103,7 +106,7 @@ class Run(Result):
 
     @property
     def guarantee(self) -> Guarantee | None:
-        return None if self.is_regression else self.model.guarantee_
+        return None if isinstance(self.model, ResidualRegressor) else self.model.guarantee_
 
     @cached_property
     def cross_checks(self) -> CrossChecks:

@@ -1,5 +1,6 @@
 """What is believed about the pool's class shares."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -66,7 +67,7 @@ class ClassPrior(Result):
 
     mean: Floats
     covariance: Floats
-    classes: tuple[Any, ...] | None = None
+    classes: tuple[Hashable, ...] | None = None
     concentration: Floats | None = None
     draws: Floats | None = None
     source: PriorSource | None = None
@@ -197,7 +198,7 @@ def check_sampling(sampling: str, class_prior: Any) -> None:
         )
 
 
-def _read(values: Any, ndim: int, what: str) -> tuple[Floats, tuple[Any, ...] | None]:
+def _read(values: Any, ndim: int, what: str) -> tuple[Floats, tuple[Hashable, ...] | None]:
     if isinstance(values, dict):
         keys = pd.Index(list(values), dtype=object)  # 0, 1, ... are names here too
         values = (

@@ -1,6 +1,6 @@
 """`RewriteClassifier`: a head trained on the labels and the pool together."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Hashable
 from typing import Any, Self
 
 import numpy as np
@@ -72,7 +72,7 @@ class RewriteClassifier(ClassifierMixin, SavedEstimator):
         step: float | None = None,
         hidden: int = 0,
         classes: Any = None,
-        categorical: Collection[Any] = (),
+        categorical: Collection[Hashable] = (),
         random_state: int | None = 0,
         *,
         missing: Missing = None,

@@ -1,7 +1,7 @@
 """The results of `estimate_risk` and `evaluate`."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
 from html import escape
 from typing import Any
@@ -69,8 +69,8 @@ class RiskEstimate(Result):
     population: str = ALL_ROWS
     notes: tuple[str, ...] = ()
     metric: str = "risk"
-    for_class: Any = None
-    slice: Any = None
+    for_class: Hashable = None
+    slice: Hashable = None
     is_difference: bool = False
     # The part of the interval's width that comes from skipped rows, which no new label narrows.
     fixed_width: float = 0.0
@@ -162,7 +162,7 @@ class Estimates(Result):
         return len(self.estimates)
 
     def get(
-        self, metric: str | None = None, *, for_class: Any = None, slice: Any = None
+        self, metric: str | None = None, *, for_class: Hashable = None, slice: Hashable = None
     ) -> RiskEstimate:
         """The one estimate of this metric, class and slice."""
         found = [

@@ -60,7 +60,7 @@ def evaluate_all(
     *,
     metrics: Sequence[str],
     level: float = 0.9,
-    for_class: Any = None,
+    for_class: Hashable = None,
     by: Any = None,
     versus: Any = None,
     groups: Any = None,
@@ -69,7 +69,7 @@ def evaluate_all(
     skipped: Any = None,
     classes: Any = None,
     logits: bool = False,
-    categorical: Collection[Any] = (),
+    categorical: Collection[Hashable] = (),
     missing: Missing = None,
     total_rows: int | None = None,
     random_state: int | None = 0,
@@ -130,7 +130,7 @@ def estimates_of(
     metrics: Sequence[str],
     level: float,
     random_state: int | None,
-    for_class: Any = None,
+    for_class: Hashable = None,
     without_f0: int | None = None,
 ) -> Estimates:
     """`evaluate_all` for inputs that have been read. ``without_f0`` is the whole table's count."""
@@ -194,7 +194,7 @@ def _check_metrics(metrics: list[str], has_f0: bool, compares: bool, names_class
     return metrics[0] in CLASSIFICATION_METRICS
 
 
-def _class_positions(sample: Sample, for_class: Any) -> Sequence[int]:
+def _class_positions(sample: Sample, for_class: Hashable) -> Sequence[int]:
     if sample.class_encoder is None or for_class is None:
         return range(len(sample.class_encoder.classes) if sample.class_encoder else 0)
     position = sample.class_encoder.codes(

@@ -1,8 +1,8 @@
 """Each metric as the mean of a loss (or a ratio of two), with controls that predict that loss."""
 
 import math
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -38,7 +38,7 @@ class Loss:
     possible: Floats
     controls: Floats
 
-    def __getitem__(self, rows: Any) -> "Loss":
+    def __getitem__(self, rows: Bools | Ints) -> "Loss":
         return Loss(self.observed[rows], self.possible[rows], self.controls[rows])
 
     def less(self, other: "Loss", times: float = 1.0) -> "Loss":
@@ -63,7 +63,7 @@ class Quantity:
     limits: tuple[float, float]
     rows: Bools
     denominator: Loss | None = None
-    for_class: Any = None
+    for_class: Hashable = None
 
     def __getitem__(self, rows: Bools) -> "Quantity":
         return replace(
@@ -85,7 +85,7 @@ class Classification:
     corrected: Floats
     has_f0: Bools
 
-    def quantity(self, metric: str, position: int | None = None, name: Any = None) -> Quantity:
+    def quantity(self, metric: str, position: int | None = None, name: Hashable = None) -> Quantity:
         """``metric`` of f0, less that of the second black box if there is one."""
         labels, forecasts = self.labels, [self.corrected, *self.black_boxes]
         rows = self.has_f0 | (metric in LABEL_METRICS)

@@ -1,8 +1,7 @@
 """Testing whether the labelled rows and the pool can be samples of one population."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from scipy.linalg import eigh
@@ -57,7 +56,9 @@ def rows_to_test(labelled: Bools) -> Ints:
     return thinned(kept, len(labelled), max(_MAX_POOL_ROWS, len(kept)))
 
 
-def summaries(matrix: Floats, names: Sequence[Any], whole: str, most: int) -> dict[str, Floats]:
+def summaries(
+    matrix: Floats, names: Sequence[Hashable], whole: str, most: int
+) -> dict[str, Floats]:
     """A matrix's named columns, or its main directions if it has more than ``most``."""
     if matrix.shape[1] <= most:
         return dict(zip(map(str, names), matrix.T, strict=True))

@@ -1,6 +1,6 @@
 """`SelectiveClassifier`: the corrected model, and an audit of which predictions to accept."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Hashable
 from dataclasses import replace
 from typing import Any, Self
 
@@ -60,7 +60,7 @@ class SelectiveClassifier(ClassifierMixin, BlackBoxEstimator):
         sampling: str = "auto",
         class_prior: Any = None,
         logits: bool = False,
-        categorical: Collection[Any] = (),
+        categorical: Collection[Hashable] = (),
         random_state: int | None = 0,
         *,
         basis_size: int | None = None,

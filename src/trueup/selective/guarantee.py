@@ -1,13 +1,12 @@
 """What an audit found: the guarantee, and the curves that describe it."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from trueup.arrays import Floats, Ints
+from trueup.arrays import Bools, Floats, Ints
 from trueup.results import Result
 from trueup.selective import audit
 from trueup.storage import storable
@@ -82,7 +81,7 @@ class Predictions:
         return audit.confidence_scores(self.probabilities)
 
     @property
-    def wrong(self) -> Any:
+    def wrong(self) -> Bools:
         return self.probabilities.argmax(axis=1) != self.labels
 
     def sample(self, most: int) -> "Predictions":
@@ -124,7 +123,7 @@ class AuditRecord:
             }
         )
 
-    def lipschitz_sweep(self, constants: Any) -> pd.DataFrame:
+    def lipschitz_sweep(self, constants: Floats) -> pd.DataFrame:
         from trueup.selective.pool_bounds import certify
         from trueup.selective.version_space import head_margins
 

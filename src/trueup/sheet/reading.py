@@ -5,7 +5,6 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -30,6 +29,8 @@ from trueup.sheet.tickets import (
     checksum,
     queue_of,
 )
+
+type Table = pd.DataFrame | str | PathLike[str]
 
 
 @dataclass(frozen=True)
@@ -93,7 +94,7 @@ class SheetLabels(Result):
 
 
 def read_sheets(
-    sheets: Sequence[pd.DataFrame] | pd.DataFrame, table: pd.DataFrame, *, target: Any = None
+    sheets: Sequence[Table] | Table, table: Table, *, target: Hashable = None
 ) -> SheetLabels:
     """Match filled-in sheets to ``table``, whose label column, if it has one, is ``target``."""
     sheets = sheets if isinstance(sheets, list | tuple) else [sheets]
@@ -101,7 +102,7 @@ def read_sheets(
 
 
 def sheet_labels(
-    sheets: Sequence[pd.DataFrame], table: Identities, target: Any, blanks: Blanks | None = None
+    sheets: Sequence[Table], table: Identities, target: Hashable, blanks: Blanks | None = None
 ) -> SheetLabels:
     """`read_sheets` for a table that may have been identified before."""
     pool, blanks = table.pool, blanks or Blanks()
@@ -163,7 +164,7 @@ def _whole_audit(drawn: pd.DataFrame, queue: Ints, listed: Bools, labelled: Bool
     return queue[np.append(turns, rest[: drawn.planned.iloc[0] - last_place])]
 
 
-def _sheet(source: object, blanks: Blanks) -> pd.DataFrame:
+def _sheet(source: Table, blanks: Blanks) -> pd.DataFrame:
     """A sheet whose labels are numbers if all are, and otherwise as they were written."""
     if not isinstance(source, str | PathLike) or is_parquet(Path(source)):
         return read_table(source)
@@ -181,7 +182,7 @@ def _sheet(source: object, blanks: Blanks) -> pd.DataFrame:
 
 
 def _entries(
-    sheet: pd.DataFrame, table: Identities, target: Any, blanks: Blanks
+    sheet: pd.DataFrame, table: Identities, target: Hashable, blanks: Blanks
 ) -> tuple[pd.DataFrame, Ints]:
     """One checked entry per row of the sheet, and the table's rows in the order of their IDs."""
     try:
@@ -211,7 +212,7 @@ def _entries(
     return entries.assign(filled=blanks.is_label(entries.label)), by_rank
 
 
-def _match_table(keys: set[str], sheet: pd.DataFrame, table: Identities, target: Any) -> Ints:
+def _match_table(keys: set[str], sheet: pd.DataFrame, table: Identities, target: Hashable) -> Ints:
     """The table's rows in the order of their IDs, if it is the table that ``keys`` come from."""
     # Columns may have been added to the table since, or taken off the sheet.
     shown = [name for name in table.own_columns(None) if str(name) in sheet.columns.map(str)]

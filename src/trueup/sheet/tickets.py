@@ -4,12 +4,9 @@ Sheets that are out with labellers depend on every bit of these hashes.
 """
 
 import hashlib
-import re
-from contextlib import suppress
+from collections.abc import Hashable
 from dataclasses import dataclass
-from datetime import date
 from functools import cached_property, partial
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,16 +14,10 @@ import pyarrow as pa
 from pandas.api import types
 
 from trueup.arrays import Ints
-from trueup.errors import InputError
-from trueup.inputs import cells
-from trueup.inputs.files.access import read_text, reading
-from trueup.inputs.files.delimited import read_delimited
-from trueup.inputs.files.tables import is_delimited
-from trueup.inputs.files.workbooks import SPREADSHEETS
 from trueup.pools.context import telling_row
 from trueup.pools.parts import stacked
 from trueup.pools.pool import Pool
-from trueup.pools.sources import open_pool
+from trueup.sheet.first_reading import as_first_read, numbered_keys
 
 ORDER, ROLE, LABEL = "trueup_order", "trueup_role", "trueup_label"
 ID, TICKET = "trueup_id", "trueup_ticket"
@@ -52,10 +43,10 @@ class Identities:
 
     def __init__(self, pool: Pool) -> None:
         self.pool = pool
-        self._values = _as_first_read(pool)
-        self._found: dict[frozenset[Any], Identity] = {}
+        self._values = as_first_read(pool)
+        self._found: dict[frozenset[Hashable], Identity] = {}
 
-    def own_columns(self, target: Any) -> list[Any]:
+    def own_columns(self, target: Hashable) -> list[Hashable]:
         """The columns that a sheet shows: all but the labels, embeddings and trueup's own."""
         return [
             name
@@ -65,9 +56,9 @@ class Identities:
             and types.is_scalar(cell.iloc[0])
         ]
 
-    def under(self, columns: list[Any]) -> Identity:
+    def under(self, columns: list[Hashable]) -> Identity:
         if (choice := frozenset(columns)) not in self._found:
-            hash_rows = partial(_row_hashes, self._telling[columns], _numbered_keys(self.pool))
+            hash_rows = partial(_row_hashes, self._telling[columns], numbered_keys(self.pool))
             hashes = np.concatenate(list(self._values[columns].map(hash_rows, "Identifying rows")))
             by_rank = np.argsort(hashes, kind="stable")
             self._found[choice] = Identity(by_rank, digest(hashes[by_rank]))
@@ -78,56 +69,6 @@ class Identities:
         first = self._values.first_row
         in_doubt = [name for name, cell in first.items() if cell.dtype.kind in "OmM"]
         return telling_row(self._values, [n for n in in_doubt if first[n].dtype != "str"])
-
-
-def _as_first_read(pool: Pool) -> Pool:
-    """The values that identify a file's rows, whatever the spacing and notation of its cells."""
-    if pool.origin is None:
-        return pool
-    table = pool.source
-    if is_delimited(pool.origin) and _has_spacing(table):
-        text = re.sub(r"\r\n?", "\n", read_text(pool.origin))
-        with suppress(InputError), reading(pool.origin):
-            trimmed = read_delimited(text, pool.origin, trimmed=True)
-            is_same = trimmed.index.equals(table.index) and trimmed.columns.equals(table.columns)
-            table = trimmed if is_same else table
-    is_workbook = pool.origin.suffix.lower() in SPREADSHEETS
-    columns = {name: _first_read_text(column, is_workbook) for name, column in table.items()}
-    mark = cells.decimal_mark(
-        pd.concat([each.head(200).astype("str") for each in columns.values()])
-    )
-    typed = {name: cells.typed(column, mark) for name, column in columns.items()}
-    return open_pool(pd.DataFrame(typed), pool.runner)
-
-
-def _has_spacing(table: pd.DataFrame) -> bool:
-    text = table.select_dtypes("str")
-    return any(column.str.contains(r"^ |\r").any() for _, column in text.items())
-
-
-def _first_read_text(column: pd.Series, is_workbook: bool) -> pd.Series:
-    if is_workbook and column.dtype == object:
-        column = (
-            column.map(
-                lambda cell: pd.Timestamp(cell) if type(cell) is date else cell, na_action="ignore"
-            )
-            .astype(object)
-            .map(str, na_action="ignore")
-            .astype("str")
-        )
-    if column.dtype != "str":
-        return column
-    if column.str.startswith("'").any():
-        column = column.str.replace(r"^'([=+\-@\t\r])", r"\1", regex=True)
-    is_error = is_workbook and column.str.fullmatch(f"{cells.SPREADSHEET_ERROR}|#N/A")
-    return column.mask(column.str.isspace() | is_error)
-
-
-def _numbered_keys(pool: Pool) -> list[str]:
-    """The keys of a Parquet folder that count by their value, so that 00501 is 501."""
-    groups = pool.layout.dataset.groups if pool.layout else ()
-    values = pd.DataFrame([group.keys for group in groups], dtype="str")
-    return [name for name in values if values[name].dropna().str.fullmatch(r"-?0*\d{1,9}").all()]
 
 
 def _row_hashes(
@@ -161,7 +102,7 @@ def queue_of(by_rank: Ints, draw: str) -> Ints:
     return by_rank[np.argsort(keys, kind="stable")]
 
 
-def checksum(row_id: Any, ticket: Any) -> str:
+def checksum(row_id: object, ticket: object) -> str:
     return digest(f"{row_id} {ticket}")[:4]
 
 

@@ -1,6 +1,8 @@
 """Guarding what is already on disk. A file is replaced only if it is shown to hold no labels."""
 
+import csv
 import json
+import re
 import zipfile
 from collections.abc import Hashable, Iterable
 from contextlib import suppress
@@ -38,6 +40,8 @@ def protect_labels(path: Path, own_column: str) -> None:
         names = _column_names(path)
         if TICKET in names or own_column not in names:
             raise _refusal(path, "is not an earlier result of this command")
+        if own_column.startswith(PREFIX) and not names[-1].startswith(PREFIX):
+            raise _refusal(path, f"has been given a column {names[-1]!r}")
 
 
 def protect_sheet(path: Path, columns: Iterable[Hashable]) -> None:
@@ -87,22 +91,23 @@ def _refusal(path: Path, finding: str) -> InputError:
 
 
 def _may_hold_rows(path: Path) -> bool:
+    """False only for no file, or one line of plain text."""
     if not path.is_file():
         return False
-    if path.stat().st_size > 1000:
-        return True
-    return len(path.read_bytes().strip().splitlines()) > 1 or path.read_bytes()[:1] in (b"[", b"{")
+    with path.open("rb") as file:
+        return not re.fullmatch(rb"[\w ,;\t.-]*\s*", file.read(_HEADER_BYTES))
 
 
-def _column_names(path: Path) -> str | list[str]:
-    """The header's names, or the text that they are in; nothing for an unreadable file."""
+def _column_names(path: Path) -> list[str]:
+    """The header's names; none for an unreadable file, or a workbook with additions."""
     with suppress(InputError), reading(path):
         if is_parquet(path):
-            return open_dataset(path).schema.names
+            return [n for n in open_dataset(path).schema.names if not n.startswith("__")]
         if path.suffix.lower() in SPREADSHEETS:
             return [] if _has_additions(path) else list(read_cells(path).columns)
-        with path.open("rb") as file:
-            return file.readline(_HEADER_BYTES).decode(errors="replace")
+        with path.open(encoding="utf-8-sig", errors="replace") as file:
+            header = file.readline(_HEADER_BYTES)
+        return next(csv.reader([header], delimiter=max("\t;,", key=header.count)), [])
     return []
 
 

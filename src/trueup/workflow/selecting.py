@@ -1,5 +1,6 @@
 """Writing a sheet of rows to label."""
 
+from collections.abc import Hashable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -96,7 +97,7 @@ def select(
 
 
 def _probabilities(
-    X: pd.DataFrame, y: pd.Series, black_box: list[Any], logits: bool, settings: dict[str, Any]
+    X: pd.DataFrame, y: pd.Series, black_box: list[Hashable], logits: bool, settings: dict[str, Any]
 ) -> Floats | None:
     """The class probabilities that weigh the rows, if f0 gives any."""
     if len(black_box) < 2 and not logits:
@@ -114,7 +115,7 @@ def _probabilities(
     return model.fit(X, y, chosen=y.notna()).predict_proba(X)
 
 
-def _coordinates(X: pd.DataFrame, schema: Schema, black_box: list[Any]) -> Features:
+def _coordinates(X: pd.DataFrame, schema: Schema, black_box: list[Hashable]) -> Features:
     """Probabilities weigh the rows; they are coordinates too only if there is no embedding."""
     others = tuple(column for column in schema.columns if column.name not in black_box)
     encoder, features = FeatureEncoder.fitted(replace(schema, columns=others), X)
