@@ -7,7 +7,7 @@ import numpy as np
 from scipy.signal import lfilter
 
 SYMMETRIC = ("normal", "t3", "uneven", "outlying", "duplicated")
-SKEWED = ("log-normal", "Poisson", "zero-inflated", "yes/no")
+SKEWED = ("log-normal", "Poisson", "zero-inflated", "rare large", "yes/no")
 DEPENDENT = ("grouped", "autocorrelated")
 
 
@@ -52,6 +52,10 @@ def null_case(kind: str, labels: int, seed: int) -> NullCase:
         case "zero-inflated":
             wet = rng.random(labels) < 0.3
             return NullCase(X, wet * rng.gamma(0.8, mean / (0.3 * 0.8)), mean)
+        case "rare large":
+            large = (rng.random(labels) < 0.02) * rng.lognormal(8, 1, labels)
+            mean = np.full(labels, 100 + 0.02 * np.exp(8.5))
+            return NullCase(X, rng.gamma(2, 50, labels) + large, mean)
         case "yes/no":
             return NullCase(X, (rng.random(labels) < mean / 100).astype(float), mean / 100)
     return NullCase(X, f0 + noise, f0, structure)

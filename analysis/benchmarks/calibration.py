@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,10 +18,12 @@ from trueup.residual import models
 
 LABELS, KEPT, BINS, DRAWS = 24, 39, 8, 300
 CONTROL = "closed form, wrong prior (must fail)"
+# One kernel, which is not tuned, so that the fit has the prior that the labels are drawn from.
+LINEAR = trueup.Prior(shape_weights=(0, 0, 1, 0))
 REGRESSORS = {
-    "closed form": ({}, 1000),
-    CONTROL: ({"prior": trueup.Prior(amplitude=0.25)}, 300),
-    "NUTS, kernel mixture": ({"inference": "nuts", "draws": DRAWS}, 100),
+    "closed form": ({"prior": LINEAR}, 1000),
+    CONTROL: ({"prior": replace(LINEAR, amplitude=0.25)}, 300),
+    "NUTS, closed form's scales": ({"prior": LINEAR, "inference": "nuts", "draws": DRAWS}, 100),
 }
 SIMULATIONS = 100
 # The labels, and the simulations.
@@ -44,11 +47,11 @@ def regressor_ranks(name: str, seed: int) -> list[Record]:
     settings, simulations = REGRESSORS[name]
     rng = np.random.default_rng(seed)
     X, f0 = rng.normal(size=(LABELS, 2)), rng.normal(size=LABELS)
-    prior = trueup.to_numpyro(trueup.ResidualRegressor().fit(X, 2 * f0, f0), marginal=True)[1]
+    any_fit = trueup.ResidualRegressor(LINEAR).fit(X, rng.normal(size=LABELS), f0)
+    covariance = trueup.to_numpyro(any_fit, marginal=True)[1]["covariance"]
     records: list[Record] = []
     for _ in range(simulations):
         amplitude = abs(rng.standard_cauchy())
-        covariance = rng.choice(prior["covariances"], p=prior["weights"])
         residual = amplitude * rng.multivariate_normal(np.zeros(LABELS), covariance)
         y = f0 + residual + rng.normal(size=LABELS)
         model = trueup.ResidualRegressor(random_state=rng.integers(2**31), **settings).fit(X, y, f0)
@@ -165,7 +168,8 @@ tests on {BINS} bins. Runs that warned about convergence are included; runs whos
 were refused and have no rank. The control is fitted with an amplitude a quarter of the true
 prior's, to show that the check can fail.
 
-The classifier's rows hold one fit's terms fixed, and rank its temperature, the gain of its f0
+The regressor's rows use a linear kernel, so they do not check the tuning. The classifier's rows
+hold one fit's terms fixed, and rank its temperature, the gain of its f0
 kernel and a bias. Laplace's method is an approximation: its rows show how close it comes.
 
 The least of the {len(tests)} p-values of the exact methods is {tests.min():.3f}, or

@@ -16,7 +16,7 @@ BIASED_RUNS = 100
 def opens(kind: str, labels: int, first_seed: int) -> Records:
     def gate(seed: int, bias: float = 0.0) -> Any:
         case = null_case(kind, labels, first_seed + seed)
-        model = trueup.ResidualRegressor()
+        model = trueup.ResidualRegressor(missing="none")
         return model.fit(case.X, case.y, f0=case.f0 + bias, **case.structure).gate_
 
     large = null_case(kind, 20_000, first_seed)
@@ -42,6 +42,7 @@ def main() -> None:
     options = harness.parser(__doc__).parse_args()
     kinds = (*SYMMETRIC, *SKEWED, *DEPENDENT)
     cases = [(kind, labels, options.first_seed) for kind in kinds for labels in (30, 150)]
+    cases.append(("rare large", 200, options.first_seed))
     results = harness.run_grid(opens, cases, options)
     text = f"""
 # The regression gate
@@ -53,7 +54,8 @@ by 4 standard deviations of the noise over the root of the number of labels; dup
 and autocorrelated labels carry less information than that number suggests.
 
 Autocorrelation is 0.8 at lag one, so 30 such labels are worth about three independent ones, and
-a wandering error cannot be told from a bias.
+only a large bias can be told from a wandering error. Rare large values are 2% of the rows and half
+of the mean: most samples of 30 hold none, and then nothing shows that f0 is right.
 
 {harness.markdown_table(results)}
 """

@@ -13,9 +13,12 @@ LABELS = (25, 50, 100, 200, 400)
 SEEDS = 10
 TESTS = 1500
 HARM = 1.02
+DRAWS = 200
 
 
-def compare(rows: pd.DataFrame, labels: int, seed: int, time: str | None = None) -> Records:
+def compare(
+    rows: pd.DataFrame, labels: int, seed: int, time: str | None = None, totals: bool = False
+) -> Records:
     """Fit every method on the first ``labels`` rows and test it on the others."""
     X, residuals = rows.drop(columns="y"), (rows.y - rows.f0).to_numpy(float)
     y = rows.y.where(np.arange(len(rows)) < labels)
@@ -36,6 +39,10 @@ def compare(rows: pd.DataFrame, labels: int, seed: int, time: str | None = None)
             miss = np.maximum(0, np.maximum(low - truth, truth - high))
             record["coverage"] = np.mean(miss == 0)
             record["interval_score"] = np.mean(high - low + 20 * miss) / np.sqrt(np.mean(truth**2))
+        if totals and method == "trueup":
+            drawn = model.sample(test, draws=DRAWS, kind="label", random_state=seed).sum(axis=1)
+            low, high = np.quantile(drawn, [0.05, 0.95])
+            record["total_covered"] = float(low <= rows.y.iloc[labels:].sum() <= high)
         yield record
 
 
@@ -44,7 +51,10 @@ def shuffled(name: str, table: pd.DataFrame, seed: int) -> Records:
         {"split": "shuffled", "table": name, **record}
         for labels in LABELS
         for record in compare(
-            table.iloc[np.concatenate(harness.split(len(table), labels, TESTS, seed))], labels, seed
+            table.iloc[np.concatenate(harness.split(len(table), labels, TESTS, seed))],
+            labels,
+            seed,
+            totals=True,
         )
     ]
 
@@ -57,7 +67,10 @@ def forward(name: str, table: pd.DataFrame, seed: int) -> Records:
     rows = pd.concat(
         [before.sample(200, random_state=seed), after.sample(frac=1, random_state=seed)[:TESTS]]
     )
-    return [{"split": "forward", "table": name, **r} for r in compare(rows, 200, seed, time)]
+    return [
+        {"split": "forward", "table": name, **r}
+        for r in compare(rows, 200, seed, time, totals=True)
+    ]
 
 
 def overall(cells: pd.DataFrame) -> str:
@@ -74,7 +87,7 @@ def overall(cells: pd.DataFrame) -> str:
 def report(cells: pd.DataFrame, first_seed: int) -> str:
     mixed, later = (cells[cells.split == split] for split in ("shuffled", "forward"))
     scores = mixed.pivot_table("score", "table", "method", gmean, sort=False)
-    enough = mixed[mixed.labels >= 100].dropna()
+    enough = mixed[mixed.labels >= 100].dropna(subset="coverage")
     intervals = enough.groupby("method", sort=False).agg(
         **{
             "lowest coverage": ("coverage", "min"),
@@ -82,6 +95,12 @@ def report(cells: pd.DataFrame, first_seed: int) -> str:
             "interval score": ("interval_score", gmean),
         }
     )
+    own = cells[cells.method == "trueup"]
+    by_table = own.pivot_table(["total_covered", "coverage"], "table", "split")
+    by_table = by_table[
+        [("total_covered", "shuffled"), ("total_covered", "forward"), ("coverage", "forward")]
+    ]
+    by_table.columns = ["total, at random", "total, next period", "one label, next period"]
     return f"""
 # Regression
 
@@ -110,6 +129,14 @@ Over the cells with at least 100 labels. The interval score is the width plus 20
 in units of f0's RMSE.
 
 {harness.markdown_table(intervals.reset_index())}
+
+## Totals, and the next period
+
+How often trueup's 90% band holds the total of the test rows' labels, from {DRAWS} joint draws:
+{len(LABELS) * SEEDS} fits a table at random and {SEEDS} forward in time, so the standard errors are
+about 0.04 and 0.1. The last column is the coverage of single intervals forward in time.
+
+{harness.markdown_table(by_table.reset_index(), 2)}
 """
 
 

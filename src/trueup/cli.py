@@ -14,7 +14,7 @@ import typer
 from platformdirs import user_cache_dir
 
 import trueup
-from trueup.errors import TrueupError
+from trueup.errors import InputError, TrueupError
 
 app = typer.Typer(
     help="Correct, measure and certify a predictor you cannot change, from a few labels.",
@@ -47,6 +47,13 @@ Missing = Annotated[
     typer.Option(help="A code for a missing value, such as -999; or none.", metavar="CODE"),
 ]
 Level = Annotated[float, typer.Option(help="The coverage of intervals.")]
+Quantiles = Annotated[
+    str | None, typer.Option(help="Quantiles of a new label to write: 0.1,0.9.", metavar="LIST")
+]
+Exceeds = Annotated[
+    list[float] | None,
+    typer.Option(help="Write the chance that a new label is above this.", metavar="VALUE"),
+]
 Seed = Annotated[int, typer.Option(min=0, help="Seeds every random choice.")]
 Scheduler = Annotated[
     str | None,
@@ -55,13 +62,20 @@ Scheduler = Annotated[
 
 # Messages name Python's arguments, as in "pass missing='-999'".
 _KEYWORD = re.compile(
-    r"(?<![^ ])(categorical|classes|confidence|drop|embeddings|f0|groups|labels|level|link|logits"
-    r"|max_error|missing|out|target|task|versus)=(?:True|'([^']*)')?(?=[ ,.]|$)"
+    r"(?<![^ ])(categorical|classes|confidence|drop|embeddings|exceeds|f0|groups|labels|level|link"
+    r"|logits|max_error|missing|out|quantiles|target|task|versus)=(?:True|'([^']*)')?(?=[ ,.]|$)"
 )
 
 
 def _as_option(keyword: re.Match[str]) -> str:
     return " ".join(filter(None, [f"--{keyword[1].replace('_', '-')}", keyword[2]]))
+
+
+def _threshold(text: str) -> float | None:
+    try:
+        return None if text.lower() == "none" else float(text)
+    except ValueError:
+        raise InputError(f"--threshold must be a probability or none, not {text!r}.") from None
 
 
 @contextmanager
@@ -91,8 +105,12 @@ def run(
     classes: Annotated[str | None, typer.Option(help="The class of each f0 column: a,b,c.")] = None,
     logits: Logits = False,
     link: Annotated[str, typer.Option(help="identity, or log for positive targets.")] = "identity",
-    threshold: Annotated[float, typer.Option(help="The gate opens above this.")] = 0.75,
+    threshold: Annotated[
+        str, typer.Option(help="The gate opens above this; none turns it off.")
+    ] = "0.75",
     level: Level = 0.9,
+    quantiles: Quantiles = None,
+    exceeds: Exceeds = None,
     max_error: Annotated[float, typer.Option(help="Among accepted rows.")] = 0.1,
     confidence: Annotated[float, typer.Option(help="That --max-error holds.")] = 0.9,
     missing: Missing = None,
@@ -106,6 +124,10 @@ def run(
     """Correct a black box, and write predictions.csv, summary.json, model and report.html."""
     arguments: dict[str, Any] = locals() | {"classes": classes and classes.split(",")}
     with _plain_errors():
+        arguments |= {
+            "threshold": _threshold(threshold),
+            "quantiles": quantiles and quantiles.split(","),
+        }
         result = trueup.run(**arguments, verbose=True)
     typer.echo(f"{result.headline()}\n\nReport: {out / 'report.html'}")
 
@@ -118,10 +140,12 @@ def predict(
     f0: BlackBox = None,
     embeddings: Embeddings = None,
     level: Level = 0.9,
+    quantiles: Quantiles = None,
+    exceeds: Exceeds = None,
     scheduler: Scheduler = None,
 ) -> None:
     """Apply a saved model to new rows."""
-    arguments = dict(locals())
+    arguments: dict[str, Any] = locals() | {"quantiles": quantiles and quantiles.split(",")}
     with _plain_errors():
         trueup.predict(**arguments, verbose=True)
     typer.echo(f"Wrote {out}")

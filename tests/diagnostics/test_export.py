@@ -12,6 +12,7 @@ from scipy.special import logsumexp
 import trueup
 from tests.diagnostics.cases import classes, numbers, regressor
 from trueup import ClassPrior, InputError, Prior, ResidualRegressor
+from trueup.residual.regression import fitting
 from trueup.rewrite.class_prior import PriorSource
 
 GROUPS = {
@@ -50,16 +51,19 @@ def test_plots_draw(tree, name):
     plt.close("all")
 
 
-def test_loo_for_the_marginalised_process_equals_refitting_without_each_label():
+def test_loo_for_the_marginalised_process_equals_refitting_without_each_label(monkeypatch):
+    # Labels that are weighed by their noise in full have exactly the exported likelihood.
+    monkeypatch.setattr(fitting, "_POWERS", (1.0,))
     model = regressor(25)
     data, unit = trueup.to_numpyro(model, marginal=True)[1], model.scales_.residual_scale
     logs = np.linspace(-7, 7, 141)
-    prior = np.log(data["weights"])[:, None] - np.log(np.cosh(logs))
+    prior = -np.log(np.cosh(logs))
 
     def log_evidence(rows):
         """With the noise's scale integrated out, from dense matrices."""
-        signal = data["covariances"][:, None, rows][..., rows] * np.exp(2 * logs)[:, None, None]
-        covariance, residuals = np.eye(len(rows)) + signal, unit * data["residuals"][rows]
+        signal = data["covariance"][np.ix_(rows, rows)] * np.exp(2 * logs)[:, None, None]
+        covariance = np.diag(data["noise_shape"][rows] ** 2) + signal
+        residuals = unit * data["residuals"][rows]
         misfit = np.linalg.solve(covariance, residuals[:, None])[..., 0] @ residuals
         half = len(rows) / 2
         joint = prior - np.linalg.slogdet(covariance)[1] / 2 - half * np.log(np.pi * misfit)
@@ -75,7 +79,8 @@ def test_conditional_terms_are_the_density_at_the_drawn_correction():
     found = trueup.to_arviz(regressor(30), draws=10, conditional=True)
     errors = found.observed_data.y - found.constant_data.f0 - found.predictions.correction
     expected = stats.norm.logpdf(
-        errors.transpose(..., "label"), scale=found.posterior.noise.values[..., None]
+        errors.transpose(..., "label"),
+        scale=found.posterior.noise * found.constant_data.noise_shape,
     )
     np.testing.assert_allclose(found.log_likelihood.y, expected)
 
@@ -94,6 +99,63 @@ def test_compare_picks_the_right_prior_and_the_right_link():
     logged = trueup.to_arviz(ResidualRegressor().fit(X, np.log(y), np.log(f0)), 200)
     difference = (trees["right"].log_likelihood.y - logged.log_likelihood.y).mean(["chain", "draw"])
     np.testing.assert_allclose(difference, -np.log(y), atol=0.05)
+
+
+@pytest.mark.parametrize("labels", [80, 720])
+def test_the_tree_describes_the_model_that_predicts(labels):
+    X, y, f0, _ = numbers(labels + 30)
+    y += X.load.to_numpy() * X.idle.to_numpy()
+    model, new = ResidualRegressor().fit(X[:labels], y[:labels], f0[:labels]), slice(labels, None)
+    found, known = trueup.to_arviz(model, 150, X=X[new], f0=f0[new]), model.training_
+    means, unit = found.predictions.mean(["chain", "draw"]), model.scales_.residual_scale
+    errors = (means["mean"] - model.predict(X[new], f0[new])) / found.predictions["mean"].std(
+        ["chain", "draw"]
+    )
+    assert np.abs(errors).max() < 4.5 / np.sqrt(600)
+    np.testing.assert_allclose(means.correction, (model.predict(X, f0) - f0)[:labels], atol=0.06)
+    assert found.predictions.y.dims == ("chain", "draw", "row")
+    held_out = stats.norm.logpdf(
+        y[:labels], f0[:labels] + unit * known.held_out, unit * known.spread
+    )
+    assert np.mean(np.abs(az.loo(found, pointwise=True).elpd_i - held_out)) < 0.1
+
+
+def test_the_prior_predictive_uses_no_label():
+    X, y, f0, _ = numbers(40)
+    first, second = (
+        trueup.to_arviz(ResidualRegressor().fit(X, labels, f0), 20) for labels in (y, 7 * y[::-1])
+    )
+    assert first.prior_predictive.equals(second.prior_predictive)
+    assert first.prior.equals(second.prior)
+
+
+@pytest.mark.parametrize("size", [0.0, 1.0])
+def test_compare_sets_the_correction_against_the_black_box_alone(size):
+    model = regressor(80, size=size)
+    alone, both = (az.loo(trueup.to_arviz(model, 200, corrected=c)) for c in (False, True))
+    shape = trueup.to_arviz(model, 10, corrected=False).constant_data.noise_shape.values
+    errors = (model.training_.labels - model.training_.f0) / shape
+    # Each label against the size of the others is Student's t.
+    sizes = np.sqrt((errors @ errors - errors**2) / 79)
+    assert alone.elpd == pytest.approx(
+        np.sum(stats.t.logpdf(errors, 79, scale=sizes) - np.log(shape)), abs=0.3
+    )
+    assert both.elpd - alone.elpd > 40 if size else abs(both.elpd - alone.elpd) < 4
+
+
+def test_a_classifier_alone_and_at_new_rows():
+    X, y, f0 = classes(400, 300)
+    model = trueup.ResidualClassifier().fit(X, y, f0)
+    trees = {
+        "f0": trueup.to_arviz(model, 300, corrected=False),
+        "corrected": trueup.to_arviz(model, 300, X=X[-5:], f0=f0[-5:]),
+    }
+    table = az.compare(trees)
+    assert table.index.tolist() == ["corrected", "f0"]
+    own = f0.to_numpy()[np.arange(300), f0.columns.get_indexer(y[:300])]
+    assert az.loo(trees["f0"]).elpd == pytest.approx(np.log(own).sum(), abs=0.5)
+    found = trees["corrected"].predictions.probability.mean(["chain", "draw"])
+    np.testing.assert_allclose(found, model.predict_proba(X[-5:], f0[-5:]), atol=0.03)
 
 
 def test_classifier_draws_agree_with_its_laplace_fit():

@@ -1,4 +1,4 @@
-"""Reweighting must say what refitting would, and the tipping points must be where things tip."""
+"""Each row must be what a refit gives, and the tipping points must be where things tip."""
 
 import re
 import subprocess
@@ -8,14 +8,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 import trueup
 from tests.diagnostics.cases import classes, numbers, regressor
 from trueup import InputError, Prior, ResidualClassifier, ResidualRegressor
-from trueup.diagnostics import reweighting
-from trueup.residual.regression.posterior import prior_mixture
+from trueup.residual.regression.fitting import Structure
 
 NONE = {"amplitude": (), "length_scale": (), "odds": ()}
 WEAK = {"rows": 60, "size": 0.32}
@@ -35,36 +32,64 @@ def test_the_fitted_setting_reproduces_the_fit(weak):
     np.testing.assert_allclose(fitted.prediction_change, 0, atol=1e-6)
 
 
-def test_reweighting_predicts_real_fits(weak):
+def test_each_row_is_what_a_refit_gives(weak):
+    X, y, f0, _ = numbers(**WEAK)
     priors = [
         Prior(amplitude=0.05),
         Prior(amplitude=20),
         Prior(length_scales=(0.3,), smoothness=0.5),
         Prior(shape_weights=(0, 0, 1, 0), odds=0.2),
     ]
-    real = [ResidualRegressor(p).fit(*numbers(**WEAK)[:3]).gate_.probability for p in priors]
-    assert np.ptp(real) > 0.2
-    for refit, tolerance in ((False, 0.02), (True, 1e-6)):
-        table = trueup.sensitivity(weak, **NONE, smoothness=(), priors=priors, refit=refit).table
-        np.testing.assert_allclose(table.gate_probability, real, atol=tolerance)
+
+    def upper(model):
+        return model.predict_interval(X, f0)[:, 1].sum()
+
+    real = [ResidualRegressor(prior).fit(X, y, f0) for prior in priors]
+    table = trueup.sensitivity(weak, **NONE, smoothness=(), priors=priors, quantity=upper).table
+    assert np.ptp(table.gate_probability) > 0.2
+    np.testing.assert_allclose(
+        table.gate_probability, [m.gate_.probability for m in real], atol=1e-6
+    )
+    np.testing.assert_allclose(table.quantity, list(map(upper, real)), rtol=1e-6)
 
 
-@given(st.floats(0.02, 50), st.sampled_from([0.5, 2.5]), st.floats(0.1, 3))
-def test_reweighted_predictions_are_the_mixtures(weak, amplitude, smoothness, scale):
-    training, rng = weak.training_, np.random.default_rng(0)
-    prior = Prior(amplitude, (scale, 1.2), smoothness)
-    family = reweighting.PriorFamily.of([Prior(), prior], training.points, rng)
-    expected = prior_mixture(prior, training.points, rng)[0].smooth(training.targets).held_out
-    found = family.held_out(training.targets, np.arange(60))[1]
-    np.testing.assert_allclose(found, expected, atol=0.003)
+def test_the_loss_with_many_labels_is_the_predictors_on_new_rows():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(1500, 20))
+    y, f0 = 0.3 + np.sin(2 * X[:, 0]) * X[:, 1] + rng.normal(0, 0.2, 1500), np.zeros(1500)
+    model = ResidualRegressor().fit(X[:720], y[:720], f0[:720])
+
+    def loss(refit):
+        return np.mean((refit.predict(X, f0) - y)[720:] ** 2) / np.mean(y[720:] ** 2)
+
+    priors = [Prior(), Prior(relevance_spread=0)]
+    table = trueup.sensitivity(model, **NONE, smoothness=(), priors=priors, quantity=loss).table
+    np.testing.assert_allclose(table.relative_loss, table.quantity, rtol=0.3)
+    assert table.relative_loss[1] > 3 * table.relative_loss[0]
+    assert table.prediction_change[0] == 0 < 0.5 < table.prediction_change[1]
 
 
-def test_a_hundred_amplitudes_decompose_nothing_more(weak, monkeypatch):
-    monkeypatch.setattr(reweighting, "decompose", None)
+def test_a_classifiers_quantity_is_that_of_a_refit():
+    X, y, f0 = classes(300, 150)
+
+    def cats(model):
+        return model.predict_proba(X, f0)[:, 0].sum()
+
+    skipped = NONE | {"amplitude": 0.2, "class_share": (), "class_strength": ()}
+    found = trueup.sensitivity(ResidualClassifier().fit(X, y, f0), **skipped, quantity=cats)
+    real = ResidualClassifier(prior=Prior(amplitude=0.2)).fit(X, y, f0)
+    assert found.table.quantity.item() == pytest.approx(cats(real))
+    assert found.table.gate_probability.item() == pytest.approx(real.gate_.probability)
+    assert f"the quantity is at {cats(real):.4g}" in found.headline()
+
+
+def test_a_hundred_amplitudes_take_one_fit(weak, monkeypatch):
+    learn, calls = Structure.learn, []
+    monkeypatch.setattr(Structure, "learn", lambda *given: calls.append(1) or learn(*given))
     found = trueup.sensitivity(
         weak, amplitude=np.geomspace(0.01, 100, 100), length_scale=(), smoothness=()
     )
-    assert (found.table.setting == "amplitude").sum() == 100
+    assert ((found.table.setting == "amplitude").sum(), len(calls)) == (100, 1)
     assert re.search(r"amplitude from 0.01 to 100, the gate shuts from 0.01 to", found.headline())
 
 
@@ -146,6 +171,8 @@ assert not {"jax", "numpyro", "arviz", "matplotlib.pyplot"} & set(sys.modules)
         ({"smoothness": 2}, "0.5, 1.5 or 2.5"),
         ({"lipschitz": 2}, "only to a SelectiveClassifier"),
         ({"class_share": [0.2]}, "only to a classifier"),
+        ({"quantity": 3}, "must be a function"),
+        ({"quantity": lambda model: [1, 2]}, "must return one number"),
         ({"priors": [1.0]}, "list of trueup.Prior"),
         (NONE | {"smoothness": ()}, "Every setting is skipped"),
     ],

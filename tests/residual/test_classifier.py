@@ -165,7 +165,7 @@ def test_a_loaded_model_can_refit_its_labels(biased, class_prior, tmp_path):
     model = ResidualClassifier(class_prior=class_prior)
     model.fit(X, first_labels(y, 60), f0=f0, groups=np.arange(600) // 2).save(tmp_path / "model")
     label_set = load(tmp_path / "model").label_set()
-    assert label_set.gate(0.75, model.seed_) == model.gate_
+    assert label_set.gate(0.75, 1.0) == model.gate_
     assert_array_equal(label_set.terms().correction().weights, model.correction_.weights)
     assert len(label_set.training.term_names) == len(model.correction_.weights)
 

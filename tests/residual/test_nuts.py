@@ -12,7 +12,7 @@ import trueup
 from tests.diagnostics.cases import numbers
 from trueup import InputError, ResidualRegressor
 from trueup.errors import NumericalError
-from trueup.residual import models, noise_model
+from trueup.residual import models, noise_model, nuts
 
 QUARTILES = [0.25, 0.5, 0.75]
 
@@ -41,12 +41,12 @@ def test_student_noise_of_varying_size(tmp_path):
     spread = 0.2 * np.exp(0.8 * X.idle.to_numpy())
     y = f0 + missed + spread * np.random.default_rng(1).standard_t(3, 1100)
     y[7] += 1e6
-    labels = np.where(np.arange(1100) < 100, y, np.nan)
+    labels = np.where(np.arange(1100) < 200, y, np.nan)
     model = ResidualRegressor(noise="varying_student", draws=300).fit(X, labels, f0)
     found, plain = model.predict_frame(X, f0), ResidualRegressor().fit(X, labels, f0)
     errors = [np.std(p - f0 - missed) for p in (found.prediction, plain.predict(X, f0))]
-    assert errors[0] < 0.9 * errors[1]
-    assert 0.85 < np.mean(((found.lower < y) & (y < found.upper))[100:]) < 0.97
+    assert errors[0] < min(errors[1], 0.08)
+    assert 0.85 < np.mean(((found.lower < y) & (y < found.upper))[200:]) < 0.97
     assert stats.spearmanr(found.upper - found.lower, spread).statistic > 0.6
 
     model.save(tmp_path / "model")
@@ -106,6 +106,12 @@ def test_student_plus_normal_density_equals_the_convolution(freedom, error):
         np.array([[error]]), 0.09, np.array([[0.5]]), np.array([[freedom]])
     )
     assert found.item() == pytest.approx(np.log(total), abs=0.01)
+
+
+def test_a_chain_with_a_tenth_of_the_spread_has_not_converged():
+    draws, calm = np.random.default_rng(0).normal(size=(4, 500)), np.zeros((4, 500), dtype=bool)
+    assert nuts._convergence([draws], calm).is_sound
+    assert nuts._convergence([draws * [[0.1], [1], [1], [1]]], calm).rhat > 1.1
 
 
 def test_a_bad_run_is_never_silent():

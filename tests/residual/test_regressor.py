@@ -17,9 +17,10 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
+from analysis.null_cases import null_case
 from trueup import InputError, Prior, ResidualRegressor
 from trueup.errors import NumericalError
-from trueup.residual.regression import mixture
+from trueup.residual.regression import evidence
 
 
 def biased(rows=120, seed=0, noise=0.3):
@@ -156,11 +157,34 @@ def test_two_groups_are_too_few_units():
     assert "too few independent units" in repr(gate)
 
 
-def test_evidence_at_its_cap_reads_at_least():
+def test_without_a_gate_even_two_groups_are_corrected():
     X, y, f0 = biased()
-    gate = ResidualRegressor().fit(X, y + 50, f0=f0, groups=np.arange(120) % 6).gate_
-    assert gate.log_bayes_factor == pytest.approx(np.log(32))
-    assert "at least 97" in repr(gate)
+    shut, off = (
+        ResidualRegressor(threshold=threshold).fit(X, y + 9, f0=f0, groups=np.arange(120) % 2)
+        for threshold in (0.75, None)
+    )
+    assert "threshold=None corrects it" in repr(shut.gate_)
+    assert abs(np.mean(off.predict(X, f0=f0) - y) - 9) < 0.5
+
+
+def test_evidence_at_its_cap_reads_at_least_and_does_not_shrink_the_correction():
+    X, y, f0 = biased()
+    model = ResidualRegressor().fit(X, y + 50, f0=f0, groups=np.arange(120) % 6)
+    assert np.log(0.9 * 32) < model.gate_.log_bayes_factor < np.log(32)
+    assert "at least 96" in repr(model.gate_)
+    assert abs(np.mean(model.predict(X, f0=f0) - y) - 50) < 0.1
+
+
+@pytest.mark.parametrize("kind", ["log-normal", "Poisson", "grouped", "autocorrelated"])
+def test_neither_the_seed_nor_the_order_of_the_rows_moves_the_gate(kind):
+    case, found = null_case(kind, 44, 1), []
+    for seed in range(3):
+        rows = np.random.default_rng(seed).permutation(44)
+        structure = {name: values[rows] for name, values in case.structure.items()}
+        model = ResidualRegressor(random_state=seed)
+        found.append(model.fit(case.X[rows], case.y[rows], case.f0[rows] + 0.3, **structure).gate_)
+    assert 0.02 < found[0].probability < 0.98
+    assert np.ptp([gate.probability for gate in found]) < 1e-4
 
 
 @pytest.mark.parametrize("case", ["exact", "one label", "constant column", "constant f0", "offset"])
@@ -248,12 +272,12 @@ def test_refits_at_new_sizes_keep_nothing():
 
 
 def test_numerical_failure_is_an_error(monkeypatch):
-    real = mixture.log_bayes_factors
+    real = evidence.log_bayes_factors
 
-    def fails_on_resamples(spectrum, amplitudes, residuals):
-        return real(spectrum, amplitudes, residuals) * (np.nan if residuals.shape[1] > 1 else 1)
+    def fails_on_resamples(spectrum, ratios, residuals):
+        return real(spectrum, ratios, residuals) * (np.nan if residuals.shape[1] > 1 else 1)
 
-    monkeypatch.setattr(mixture, "log_bayes_factors", fails_on_resamples)
+    monkeypatch.setattr(evidence, "log_bayes_factors", fails_on_resamples)
     with pytest.raises(NumericalError, match="evidence"):
         ResidualRegressor().fit(*biased())
 
@@ -307,7 +331,12 @@ def test_rain_is_never_negative():
 
 def test_prior_odds_move_the_gate():
     X, y, f0 = biased()
-    assert not ResidualRegressor(Prior(odds=1e-6)).fit(X, y, f0=f0).gate_.is_open
+    log_factor = ResidualRegressor().fit(X, y, f0=f0).gate_.log_bayes_factor
+    gates = [
+        ResidualRegressor(Prior(odds=k / np.exp(log_factor))).fit(X, y, f0).gate_ for k in (2, 4)
+    ]
+    assert log_factor > np.log(1e6)
+    assert [gate.is_open for gate in gates] == [False, True]
 
 
 @pytest.mark.parametrize("weights", [(1, 0, 0, 0), (0, 0, 0, 1)])

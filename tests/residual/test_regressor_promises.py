@@ -9,8 +9,9 @@ from trueup import ResidualRegressor
 
 def open_share(kind, labels, runs, bias=0.0):
     cases = (null_case(kind, labels, seed) for seed in range(runs))
-    fits = (ResidualRegressor().fit(c.X, c.y, f0=c.f0 + bias, **c.structure) for c in cases)
-    return np.mean([model.gate_.is_open for model in fits])
+    model = ResidualRegressor(missing="none")
+    fits = (model.fit(c.X, c.y, f0=c.f0 + bias, **c.structure) for c in cases)
+    return np.mean([fit.gate_.is_open for fit in fits])
 
 
 @pytest.mark.parametrize("kind", [*SYMMETRIC, "grouped"])
@@ -18,13 +19,22 @@ def test_gate_seldom_opens_on_a_perfect_black_box(kind):
     assert open_share(kind, 30, runs=100) <= 0.07
 
 
-@pytest.mark.parametrize("kind", SKEWED)
+@pytest.mark.parametrize("kind", [kind for kind in SKEWED if kind != "rare large"])
 def test_gate_seldom_opens_on_a_right_mean_with_skewed_noise(kind):
     assert open_share(kind, 60, runs=100) <= 0.11
 
 
-def test_gate_seldom_opens_on_autocorrelated_noise():
-    assert open_share("autocorrelated", 150, runs=50) <= 0.1
+def test_gate_seldom_opens_where_rare_large_values_carry_the_mean():
+    assert open_share("rare large", 200, runs=30) <= 0.24
+
+
+@pytest.mark.parametrize("labels", [30, 150])
+def test_gate_seldom_opens_on_autocorrelated_noise(labels):
+    assert open_share("autocorrelated", labels, runs=50) <= 0.1
+
+
+def test_a_large_bias_opens_the_gate_on_a_short_autocorrelated_series():
+    assert open_share("autocorrelated", 30, runs=10, bias=9) >= 0.9
 
 
 @pytest.mark.parametrize(

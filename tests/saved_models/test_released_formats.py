@@ -41,6 +41,23 @@ def test_released_model_keeps_its_settings_and_guarantee_when_saved_again(path, 
         assert (found.tolist() if isinstance(found, np.ndarray) else found) == value, name
 
 
+@pytest.mark.parametrize(
+    "name",
+    ["1/regressor", "1/sampled", "2/basis", "2/label_error", "2/nuts", "2/varying", "2/wild"],
+)
+def test_a_released_regressor_draws_and_has_every_diagnostic(name):
+    model = trueup.load(HERE / f"format{name}.model")
+    expected = pd.read_csv(HERE / f"format{name}.csv")
+    rows = expected.loc[:, ~expected.columns.str.startswith("trueup_")]
+    draws = model.sample(rows, draws=2000, kind="label")
+    inside = (draws > expected.trueup_lower.to_numpy()) & (draws < expected.trueup_upper.to_numpy())
+    np.testing.assert_allclose(inside.mean(axis=0), 0.9, atol=0.035)
+    tree = trueup.to_arviz(model, draws=20, X=rows)
+    assert np.isfinite(tree.log_likelihood.y).all()
+    assert trueup.where_wrong(model).delta.min() > 0
+    assert len(trueup.to_numpyro(model)[1]["residuals"]) >= len(model.training_.rows) - 1
+
+
 def test_a_format_1_classifier_takes_the_defaults_of_later_fields(tmp_path):
     rows = pd.read_csv(HERE / "format1" / "selective.csv")[["x", "site", "f0"]]
     old = trueup.load(HERE / "format1" / "selective.model")

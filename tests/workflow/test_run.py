@@ -42,6 +42,24 @@ def test_regression_from_a_table_to_a_report_and_on_to_new_rows(cli, forecasts):
     np.testing.assert_allclose(pd.read_parquet("corrected.parquet")[columns], written[columns])
 
 
+def test_quantiles_and_chances_are_the_models_own(cli, forecasts):
+    forecasts.to_csv("days.csv", index=False)
+    asked = "--quantiles 0.05,0.5 --exceeds 22 --exceeds -1.5"
+    cli(f"run days.csv --target y --f0 forecast --threshold none --out out {asked}")
+    cli(f"predict out days.csv --out again.csv {asked}")
+    model = trueup.load("out")
+    assert model.gate_.threshold is None
+    for found in map(pd.read_csv, ("out/predictions.csv", "again.csv")):
+        np.testing.assert_allclose(found["trueup_quantile_0.05"], found.trueup_lower)
+        chances = 1 - model.predict_cdf(forecasts, value=22)
+        np.testing.assert_allclose(found.trueup_exceeds_22, chances, atol=1e-4)
+        assert ((chances > 0.5) == (found["trueup_quantile_0.5"] > 22)).all()
+        assert (found["trueup_exceeds_-1.5"] > 0.99).all()
+    assert "--quantiles must lie" in cli("predict out days.csv --out a.csv --quantiles 90", code=1)
+    classes = "run days.csv --target site --exceeds 1"
+    assert "--exceeds does not apply to classification" in cli(classes, code=1)
+
+
 def test_a_right_black_box_is_left_alone(forecasts):
     noise = np.random.default_rng(1).normal(size=400)
     table = forecasts.assign(y=(forecasts.forecast + noise).where(forecasts.y.notna()))

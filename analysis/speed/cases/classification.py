@@ -138,6 +138,12 @@ CASES = [
         Case(f"{estimator}.fit", partial(fit, estimator), ROWS, "rows")
         for estimator in ("ResidualClassifier", "SelectiveClassifier", "RewriteClassifier")
     ),
+    Case(
+        "ResidualClassifier.sample",
+        partial(on_new_rows, "ResidualClassifier.sample"),
+        (100, 300, 1000),
+        "rows",
+    ),
     Case("ResidualClassifier.cross_fit", cross_fit, ROWS, "rows"),
     *(
         Case(name, partial(on_new_rows, name), ROWS, "rows")

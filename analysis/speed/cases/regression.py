@@ -115,8 +115,9 @@ CASES = [
     *peer_both_ways("Nystroem + RidgeCV", nystroem_fit, (100_000,), "labels", nystroem_error),
     *(
         Case(f"ResidualRegressor.{name}", partial(method, name, LABELS), tenfold(10_000), "rows")
-        for name in ("predict", "is_outside")
+        for name in ("predict", "is_outside", "predict_quantiles", "predict_cdf")
     ),
+    Case("ResidualRegressor.sample", partial(method, "sample", LABELS), tenfold(5000), "rows"),
     *(case for sizes in INTERVALS for case in interval_cases(*sizes)),
     Case(
         "ResidualRegressor.save",

@@ -6,15 +6,20 @@ import numpy as np
 from scipy.special import gammaln, log_softmax, softmax, xlogy
 
 from trueup.arrays import Floats, row_chunks
-from trueup.diagnostics.groups import Groups, as_tree, default_draws, draw_classes
+from trueup.diagnostics.groups import Groups, as_held_out, as_tree, default_draws, draw_classes
 from trueup.residual import nuts
 from trueup.residual.classification.sites import categorical_data, sample_laplace
 from trueup.residual.classifier import ResidualClassifier
 from trueup.rewrite.class_prior import ClassPrior, PriorSource
 
 
-def classifier_tree(model: ResidualClassifier, draws: int | None, rng: np.random.Generator) -> Any:
-    """NUTS's draws, or Laplace's where the labels are too many for NUTS and the two agree."""
+def classifier_groups(
+    model: ResidualClassifier, draws: int | None, rng: np.random.Generator
+) -> tuple[Groups, dict[str, Any]]:
+    """NUTS's draws, or Laplace's where the labels are too many for NUTS and the two agree.
+
+    The coordinates come with them.
+    """
     from trueup.residual.models import categorical_model
 
     training = model.label_set().training
@@ -65,13 +70,27 @@ def classifier_tree(model: ResidualClassifier, draws: int | None, rng: np.random
         "observed_data": {"y": labels},
         "constant_data": {"f0": f0},
     }
-    dims = {"weight": ["term"], "bias": ["class"], "y": ["label"], "f0": ["label", "class"]}
-    coords = {
-        "term": training.term_names,
-        "class": model.classes_.tolist(),
-        "label": kept.rows[terms.rows],
+    return groups, {"term": training.term_names, "label": kept.rows[terms.rows]}
+
+
+def black_box_groups(
+    model: ResidualClassifier, draws: int | None, rng: np.random.Generator
+) -> tuple[Groups, dict[str, Any]]:
+    """f0 alone, on the labels of `classifier_groups`. It has no parameter but its own log loss."""
+    training, kept = model.label_set().training, model.labelled_
+    rows = training.fit(np.arange(len(kept))).rows
+    count, labels = nuts.CHAINS * (draws or default_draws(500, len(rows))), kept.labels[rows]
+    logs = log_softmax(training.design.logits[rows] + training.offsets[rows], axis=1)
+    simulated = np.array([draw_classes(np.exp(logs), rng) for _ in range(count)])
+    own = np.tile(logs[np.arange(len(rows)), labels], (count, 1))
+    groups: Groups = {
+        "posterior": {"log_loss": -logs[np.arange(len(rows)), simulated].mean(axis=1)},
+        "posterior_predictive": {"y": simulated},
+        "log_likelihood": {"y": rng.permutation(as_held_out(own))},
+        "observed_data": {"y": labels},
+        "constant_data": {"f0": kept.f0[rows]},
     }
-    return as_tree(groups, nuts.CHAINS, dims, coords)
+    return groups, {"label": kept.rows[rows]}
 
 
 def class_prior_tree(prior: ClassPrior, count: int, rng: np.random.Generator) -> Any:

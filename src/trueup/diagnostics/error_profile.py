@@ -15,10 +15,7 @@ from trueup.inputs.features import FeatureEncoder
 from trueup.inputs.rows import check_share
 from trueup.inputs.schema import CATEGORY, DATE, NUMBER
 from trueup.residual.classifier import ResidualClassifier
-from trueup.residual.draws import draw_corrections, draw_hyperparameters
 from trueup.residual.gate import Gate
-from trueup.residual.prior import Prior
-from trueup.residual.regression.posterior import prior_mixture
 from trueup.residual.regressor import ResidualRegressor
 from trueup.results import Result
 from trueup.threads import small_matrices
@@ -107,27 +104,15 @@ def where_wrong(model: Any, level: float = 0.9, random_state: Any = 0) -> ErrorP
     return _profile_classes(corrector, level, rng)
 
 
-def correction_draws(
-    model: ResidualRegressor, rows: Ints, count: int, rng: np.random.Generator
-) -> Floats:
-    """(draws, rows) posterior draws of the linked residual at some of the labels."""
-    training, scale = model.training_, model.scales_.residual_scale
-    if model.chains_ is not None and "weights" in model.chains_.sites:
-        weights = rng.permutation(model.chains_.flat("weights"))[:count]
-        return scale * weights @ model.posterior_.model.signal.at_labels[rows].T
-    if not training.tamed.any():
-        return np.zeros((count, len(rows)))
-    mixture = prior_mixture(model.prior or Prior(), training.points, rng)[0]
-    hyper = draw_hyperparameters(mixture, training.tamed, count, rng, step=0.05)
-    return scale * draw_corrections(mixture, training.tamed, hyper, rng, rows)
-
-
 def _profile_numbers(
     model: ResidualRegressor, level: float, rng: np.random.Generator
 ) -> ErrorProfile:
     training = model.training_
     rows = _representatives(training.is_random, rng)
-    corrections = correction_draws(model, rows, _DRAWS, rng)
+    points, posterior = training.points[rows], model.posterior_
+    moments = posterior.moments(points)
+    corrections = moments.mean + posterior.deviations(_DRAWS, rng)(points, moments).T
+    corrections *= model.scales_.residual_scale
     weights = _bootstrap(training.partitions[0][rows], len(corrections), rng)
     covariates = [
         _Covariate(F0, NUMBER, training.f0[rows], numbers=(0,)),
@@ -280,7 +265,7 @@ def _reliance(model: ResidualRegressor, rows: Ints, covariates: list[_Covariate]
     """The root of each covariate's total Sobol variance in the model's own correction."""
     points = model.training_.points[rows[:_SHUFFLED_ROWS]]
     donors = points[np.roll(np.arange(len(points)), 1)]
-    before, found = model.posterior_.correction(points), []
+    before, found = model.posterior_.mean(points), []
     dates = [column.name for column in model.encoder_.with_role(DATE)]
     clock = None if model.time_column_ is None else dates[model.time_column_]
     for covariate in covariates:
@@ -293,6 +278,6 @@ def _reliance(model: ResidualRegressor, rows: Ints, covariates: list[_Covariate]
             codes=np.where(recoded, donors.codes, points.codes),
             time=donors.time if covariate.name == clock else points.time,
         )
-        change = model.posterior_.correction(shuffled) - before
+        change = model.posterior_.mean(shuffled) - before
         found.append(model.scales_.residual_scale * float(np.sqrt(np.mean(change**2) / 2)))
     return found

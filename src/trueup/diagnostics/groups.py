@@ -3,7 +3,10 @@
 from typing import Any
 
 import numpy as np
+from scipy.special import logsumexp
+from scipy.stats import rankdata
 
+from trueup.arrays import Floats
 from trueup.residual.nuts import CHAINS
 
 _MOST_VALUES = 20_000_000
@@ -34,6 +37,15 @@ def as_tree(groups: Groups, chains: int, dims: dict[str, list[str]], coords: dic
 def default_draws(most: int, values: int) -> int:
     """``most`` draws a chain, or fewer if each holds so many ``values`` that memory matters."""
     return min(most, _MOST_VALUES // (CHAINS * values))
+
+
+def as_held_out(terms: Floats) -> Floats:
+    """Terms of labels that the posterior never saw, so that ``az.loo`` does not remove them again.
+
+    Each becomes its log predictive density. A trace of variation is kept: PSIS refuses constants.
+    """
+    density = logsumexp(terms, axis=0) - np.log(len(terms))
+    return density + 1e-3 * (rankdata(terms, "ordinal", axis=0) / len(terms) - 0.5)
 
 
 def draw_classes(chances: Any, rng: np.random.Generator) -> Any:

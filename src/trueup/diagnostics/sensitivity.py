@@ -11,7 +11,7 @@ import pandas as pd
 from scipy.special import logit
 
 from trueup.diagnostics.subject import Subject
-from trueup.diagnostics.sweeps import ClassifierSweep, Record, regression_records
+from trueup.diagnostics.sweeps import ClassifierSweep, Quantity, Record, regression_records
 from trueup.errors import InputError
 from trueup.residual.classifier import ResidualClassifier
 from trueup.residual.gate import Gate
@@ -23,6 +23,7 @@ from trueup.threads import small_matrices
 COLUMNS = (
     "setting", "value", "is_fitted", "gate_probability", "gate_open", "prediction_change",
     "relative_loss", "accepted_share", "accepted_error", "risk", "risk_lower", "risk_upper",
+    "quantity",
 )  # fmt: skip
 _ODDS = 10.0 ** np.arange(-3, 3.1, 0.5)
 _AMPLITUDES = 2.0 ** np.arange(-5, 6)
@@ -52,6 +53,7 @@ class Sensitivity(Result):
         ``prediction_change`` is how far held-out predictions move: over f0's RMSE for numbers, in
         total variation for classes. ``relative_loss`` is their squared error or log loss over
         f0's. ``risk`` is f0's error rate under a class prior, with a 90% interval.
+        ``quantity`` is what that function returned.
     tipping_points
         One sentence for each setting.
     names
@@ -87,45 +89,51 @@ def sensitivity(
     class_strength: Values = None,
     for_class: Any = None,
     lipschitz: Values = None,
-    refit: bool = False,
+    quantity: Quantity | None = None,
 ) -> Sensitivity:
     """Vary one prior setting at a time, and see what changes.
 
-    Each setting takes the values to try: None for a default range, or ``()`` to skip it.
+    Each setting takes the values to try: None for a default range, or ``()`` to skip it. Each row
+    is what a refit gives. For a regressor that needs NUTS, only the odds have a default range.
 
     Parameters
     ----------
     model
         A fitted regressor or classifier, or `trueup.run`'s result.
     amplitude, length_scale, smoothness, odds
-        As in `Prior`; each length scale is tried as its only one. A classifier's
-        amplitude and length scale are multiples of its own, and it has no smoothness.
+        As in `Prior`; each length scale is tried as its only one. A classifier's length
+        scale is a multiple of its own, and it has no smoothness.
     priors
-        Whole priors to try on a regressor.
+        Whole priors to try.
     class_share, for_class
         The class prior's mean for one class; by default that which moves f0's error rate most.
     class_strength
         How many labels the class prior is worth; ``inf`` for known shares.
     lipschitz
         Constants at which to certify a `SelectiveClassifier`'s audit rows. This needs JAX.
-    refit
-        Fit a regressor afresh for each prior, tuned kernel included, instead of reweighting.
+    quantity
+        A function from a fitted regressor or classifier to a number, such as a total of its
+        predictions. It is given the refit under each prior.
     """
     subject = Subject.of(model)
     corrector, names = subject.corrector, dict(_NAMES)
     asked = {"amplitude": amplitude, "length_scale": length_scale, "odds": odds}
     of_classes = {"class_share": class_share, "class_strength": class_strength}
+    if isinstance(priors, Prior) or not all(isinstance(other, Prior) for other in priors):
+        raise InputError("priors must be a list of trueup.Prior.")
+    if not (quantity is None or callable(quantity)):
+        raise InputError("quantity must be a function that takes a fitted model.")
     if subject.selective is None:
         _refuse({"lipschitz": lipschitz}, "a SelectiveClassifier")
     if isinstance(corrector, ResidualRegressor):
         _refuse(of_classes | {"for_class": for_class}, "a classifier")
-        records = _vary_regressor(corrector, asked | {"smoothness": smoothness}, priors, refit)
+        records = _vary_regressor(corrector, asked | {"smoothness": smoothness}, priors, quantity)
     else:
-        _refuse({"smoothness": smoothness, "priors": priors}, "a regressor")
-        sweep = ClassifierSweep(corrector, subject)
+        _refuse({"smoothness": smoothness}, "a regressor")
+        sweep = ClassifierSweep(corrector, subject, quantity)
         position = _class_position(corrector, sweep, for_class)
         names["class_share"] = names["class_share"].format(corrector.classes_[position])
-        records = list(_vary_classifier(sweep, asked | of_classes, position))
+        records = list(_vary_classifier(sweep, asked | of_classes, priors, position))
     if subject.selective is not None and (lipschitz is None or np.size(lipschitz)):
         constants = None if lipschitz is None else _values("lipschitz", lipschitz, ())
         records += [
@@ -166,15 +174,17 @@ def _place(setting: str, value: float, fitted: float) -> Record:
 
 
 def _vary_regressor(
-    model: ResidualRegressor, asked: dict[str, Values], others: Sequence[Prior], refit: bool
+    model: ResidualRegressor,
+    asked: dict[str, Values],
+    others: Sequence[Prior],
+    quantity: Quantity | None,
 ) -> list[Record]:
     prior = model.prior or Prior()
-    if not all(isinstance(other, Prior) for other in others):
-        raise InputError("priors must be a list of trueup.Prior.")
-    is_curved = prior.shape_weights[-1] > 0
+    is_quick = model.convergence_ is None
+    is_curved = is_quick and prior.shape_weights[-1] > 0
     defaults = {
         "odds": prior.odds * _ODDS,
-        "amplitude": prior.amplitude * _AMPLITUDES,
+        "amplitude": prior.amplitude * _AMPLITUDES if is_quick else (),
         "length_scale": prior.length_scales * is_curved,
         "smoothness": (0.5, 1.5, 2.5) * is_curved,
     }
@@ -187,7 +197,7 @@ def _vary_regressor(
     for number, other in enumerate(others):
         priors.append(other)
         places.append(_place("prior", number, number if other == prior else math.nan))
-    found = regression_records(model, priors, refit)
+    found = regression_records(model, priors, quantity)
     return [place | record for place, record in zip(places, found, strict=True)]
 
 
@@ -201,18 +211,25 @@ def _class_position(model: ResidualClassifier, sweep: ClassifierSweep, for_class
 
 
 def _vary_classifier(
-    sweep: ClassifierSweep, asked: dict[str, Values], position: int
+    sweep: ClassifierSweep, asked: dict[str, Values], others: Sequence[Prior], position: int
 ) -> Iterator[Record]:
-    for name, default, vary in (
-        ("odds", _ODDS, sweep.with_odds),
-        ("amplitude", (0.25, 1, 4), sweep.with_amplitude),
-        ("length_scale", (0.5, 1, 2), sweep.with_length_scale),
-    ):
-        for value in _values(name, asked[name], default):
-            yield _place(name, value, 1.0) | vary(value)
+    prior = sweep.prior
+    for odds in _values("odds", asked["odds"], prior.odds * _ODDS):
+        yield _place("odds", odds, prior.odds) | sweep.with_prior(replace(prior, odds=odds))
+    for size in _values("amplitude", asked["amplitude"], prior.amplitude * np.array([0.25, 1, 4])):
+        record = sweep.with_prior(replace(prior, amplitude=size))
+        yield _place("amplitude", size, prior.amplitude) | record
+    for stretch in _values("length_scale", asked["length_scale"], (0.5, 1, 2)):
+        scales = tuple(stretch * scale for scale in prior.length_scales)
+        record = sweep.with_prior(replace(prior, length_scales=scales))
+        yield _place("length_scale", stretch, 1.0) | record
+    for number, other in enumerate(others):
+        yield _place("prior", number, number if other == prior else math.nan) | sweep.with_prior(
+            other
+        )
     own = sweep.shares[position]
-    odds = own / (1 - own) * np.array([0.5, 1, 2])
-    for share in _values("class_share", asked["class_share"], odds / (1 + odds)):
+    ratios = own / (1 - own) * np.array([0.5, 1, 2])
+    for share in _values("class_share", asked["class_share"], ratios / (1 + ratios)):
         shares = sweep.shares * (1 - share) / (1 - own)
         shares[position] = share
         yield _place("class_share", share, own) | sweep.with_class_prior(shares, _CLASS_STRENGTH)
@@ -223,7 +240,7 @@ def _vary_classifier(
 
 def _tipping_point(setting: str, name: str, rows: pd.DataFrame, gate: Gate, unit: str) -> str:
     if setting == "odds":
-        return _odds_in_words(gate)
+        return " ".join([_odds_in_words(gate), *(f"{p.capitalize()}." for p in _quantity(rows))])
     tried = f"{name} {_span(rows.value, '{:.4g}')}"
     if setting == "lipschitz":
         kept = rows.accepted_share
@@ -236,7 +253,7 @@ def _tipping_point(setting: str, name: str, rows: pd.DataFrame, gate: Gate, unit
     verdict = f"the gate stays {'open' if gate.is_open else 'shut'}"
     if tipped.any():
         verdict = f"the gate {'shuts' if gate.is_open else 'opens'} {_runs(rows.value, tipped)}"
-    parts = [verdict]
+    parts = [verdict if gate.threshold is not None else "there is no gate", *_quantity(rows)]
     if (change := rows.prediction_change.max()) >= 5e-4:
         parts.append(f"predictions move by up to {change:.1%} {unit}")
     if "accepted_share" in rows and rows.accepted_share.nunique() > 1:
@@ -246,7 +263,15 @@ def _tipping_point(setting: str, name: str, rows: pd.DataFrame, gate: Gate, unit
     return f"With the {tried}, {'; '.join(parts)}."
 
 
+def _quantity(rows: pd.DataFrame) -> list[str]:
+    if "quantity" not in rows or rows.quantity.isna().all():
+        return []
+    return [f"the quantity is {_span(rows.quantity, '{:.4g}')}"]
+
+
 def _odds_in_words(gate: Gate) -> str:
+    if gate.threshold is None:
+        return "There is no gate for the prior odds to move."
     if not gate.has_enough_units:
         return "The gate stays shut at any prior odds: there are too few independent units."
     if gate.threshold in (0, 1):

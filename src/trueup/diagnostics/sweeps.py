@@ -1,7 +1,7 @@
 """What a fitted model would have concluded under other settings: one record for each."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,77 +9,58 @@ import numpy as np
 from scipy.special import softmax
 
 from trueup.arrays import Floats
-from trueup.diagnostics.reweighting import PriorFamily
 from trueup.diagnostics.subject import Subject, stands_for_pool
+from trueup.errors import InputError
 from trueup.residual.classification.correction import Terms
 from trueup.residual.classification.label_set import LabelSet
 from trueup.residual.classifier import ResidualClassifier
 from trueup.residual.gate import Gate
 from trueup.residual.prior import Prior
-from trueup.residual.regression.posterior import fit_residual, weigh
 from trueup.residual.regressor import ResidualRegressor
 from trueup.rewrite.class_prior import ClassPrior
 from trueup.rewrite.metrics import SMALLEST_PROBABILITY
 from trueup.rewrite.risk import estimate_risk
 from trueup.selective.audit import confidence_scores
 
-_MOST_SCORED = 2000
 _POOL_SAMPLE = 2000
 # Each class's loss is a control, and beyond this many the pool costs more than it tells.
 _MOST_POOLED_CLASSES = 30
 
 type Record = dict[str, Any]
+type Corrector = ResidualRegressor | ResidualClassifier
+type Quantity = Callable[[Corrector], float]
 
 
 def regression_records(
-    model: ResidualRegressor, priors: Sequence[Prior], refit: bool
+    model: ResidualRegressor, priors: Sequence[Prior], quantity: Quantity | None
 ) -> Iterator[Record]:
-    """The gate and the held-out predictions under each prior."""
-    training, fitted = model.training_, model.gate_
-    priors = [model.prior or Prior(), *priors]
-    scored = ~training.wild & stands_for_pool(training.is_random)
-    rows = np.flatnonzero(scored)[:: 1 + scored.sum() // _MOST_SCORED]
-    evidence, held_out = (_refitted if refit else _reweighted)(model, priors, rows)
-    # Measuring from the first prior's result cancels the noise of resampling.
-    evidence = fitted.log_bayes_factor + evidence - evidence[0]
-    if fitted.ordinary_log_bayes_factor is None:  # a yes/no target has the classifier's gate
-        evidence[:] = fitted.log_bayes_factor
-    targets, before = training.targets[rows], fitted.weight * held_out[0]
-    loss = np.mean(targets**2) or 1.0
-    for prior, log_factor, predicted in zip(priors[1:], evidence[1:], held_out[1:], strict=True):
-        gate = replace(fitted, log_bayes_factor=float(log_factor), prior_odds=prior.odds)
-        after = gate.weight * predicted
-        yield _gate_record(gate) | {
-            "prediction_change": math.sqrt(np.mean((after - before) ** 2) / loss),
-            "relative_loss": np.mean((targets - after) ** 2) / loss if targets.any() else 1.0,
-        }
-
-
-def _reweighted(model: ResidualRegressor, priors: list[Prior], rows: Any) -> tuple[Floats, Floats]:
-    training, rng = model.training_, np.random.default_rng(_seed(model))
-    family = PriorFamily.of(priors, training.points, rng)
-    weighed = weigh(family.mixture, training.tested, training.partitions, rng, family.log_factors)
-    return weighed.log_evidence, family.held_out(training.tamed, rows)
-
-
-def _refitted(model: ResidualRegressor, priors: list[Prior], rows: Any) -> tuple[Floats, Floats]:
+    """The gate and the held-out predictions of a refit under each prior."""
     training = model.training_
+    scored = ~training.wild & stands_for_pool(training.is_random)
+    targets, before = training.targets[scored], model.gate_.weight * training.held_out[scored]
+    loss = np.mean(targets**2) or 1.0
+    for refit in model.with_priors(priors):
+        after = refit.gate_.weight * refit.training_.held_out[scored]
+        yield (
+            _gate_record(refit.gate_)
+            | _quantity_record(quantity, refit)
+            | {
+                "prediction_change": math.sqrt(np.mean((after - before) ** 2) / loss),
+                "relative_loss": np.mean((targets - after) ** 2) / loss if targets.any() else 1.0,
+            }
+        )
 
-    def fit(prior: Prior, residuals: Floats) -> Any:
-        rng = np.random.default_rng(_seed(model))
-        return fit_residual(prior, training.points, residuals, training.partitions, rng)
 
-    found, is_same = {}, np.array_equal(training.tested, training.targets)
-    for prior in {replace(prior, odds=1.0) for prior in priors}:
-        corrected = fit(prior, training.targets)
-        gate = corrected if is_same else fit(prior, training.tested)
-        found[prior] = gate.log_evidence, corrected.held_out[rows]
-    evidence, held_out = zip(*(found[replace(prior, odds=1.0)] for prior in priors), strict=True)
-    return np.array(evidence), np.array(held_out)
-
-
-def _seed(model: ResidualRegressor) -> int:
-    return int(model.random_state) if isinstance(model.random_state, int | np.integer) else 0
+def _quantity_record(quantity: Quantity | None, model: Corrector) -> Record:
+    if quantity is None:
+        return {}
+    found = np.asarray(quantity(model))
+    if found.size != 1 or found.dtype.kind not in "fiub":
+        raise InputError(
+            f"quantity must return one number, not {found.size:,} values of type {found.dtype}. "
+            "Sum or average them, or pick one."
+        )
+    return {"quantity": float(found.item())}
 
 
 def _gate_record(gate: Gate) -> Record:
@@ -93,8 +74,11 @@ def _held_out(label_set: LabelSet, terms: Terms) -> Floats:
 class ClassifierSweep:
     """Refits a classifier's labelled rows under other priors, and re-estimates f0's error rate."""
 
-    def __init__(self, model: ResidualClassifier, subject: Subject) -> None:
-        self.model, self.subject = model, subject
+    def __init__(
+        self, model: ResidualClassifier, subject: Subject, quantity: Quantity | None
+    ) -> None:
+        self.model, self.subject, self.quantity = model, subject, quantity
+        self.prior = model.prior or Prior()
         self.label_set = label_set = model.label_set()
         # With very many labels, the terms are weighed and scored on a sample of them.
         terms, counts = label_set.terms(), label_set.class_counts
@@ -109,17 +93,16 @@ class ClassifierSweep:
         self.before = model.gate_.blend(self.f0, self.corrected)
         self.losses, self.labels = self._losses()
 
-    def with_odds(self, odds: float) -> Record:
-        return self._record(replace(self.model.gate_, prior_odds=odds), self.corrected)
-
-    def with_amplitude(self, amplitude: float) -> Record:
-        if amplitude == 1:
-            return self._as_fitted()
-        training = replace(self.label_set.training, amplitude=amplitude)
-        return self._refitted(replace(self.label_set, training=training))
-
-    def with_length_scale(self, stretch: float) -> Record:
-        return self._as_fitted() if stretch == 1 else self._refitted(self.model.label_set(stretch))
+    def with_prior(self, prior: Prior) -> Record:
+        gate, corrected = replace(self.model.gate_, prior_odds=prior.odds), self.corrected
+        if replace(prior, odds=self.prior.odds) != self.prior:
+            label_set = self.model.label_set(prior)
+            gate = label_set.gate(gate.threshold, prior.odds)
+            corrected = _held_out(label_set, label_set.terms())
+        record = self._record(gate, corrected)
+        if self.quantity is None:
+            return record
+        return record | _quantity_record(self.quantity, next(self.model.with_priors([prior])))
 
     def with_class_prior(self, shares: Floats, strength: float) -> Record:
         """Only a model of labels that were sampled by class uses the shares itself."""
@@ -157,7 +140,7 @@ class ClassifierSweep:
         return self._record(self.model.gate_, self.corrected)
 
     def _refitted(self, label_set: LabelSet) -> Record:
-        gate = label_set.gate(self.model.gate_.threshold, self.model.seed_)
+        gate = label_set.gate(self.model.gate_.threshold, self.prior.odds)
         return self._record(gate, _held_out(label_set, label_set.terms()))
 
     def _record(self, gate: Gate, corrected: Floats) -> Record:

@@ -55,11 +55,15 @@ def _fails_held_out(run: Run) -> bool:
 
 def _verdict(run: Run) -> tuple[str, str]:
     gate = run.gate
+    if gate.threshold is None:
+        evidence = f"the probability that f0 needs one is {gate.probability_in_words()}"
+        evidence = evidence if gate.has_enough_units else "too few independent units judge f0"
+        return "Corrected, as asked", f"With no gate the correction is applied in full; {evidence}."
     if not gate.has_enough_units:
         return (
             "Too few independent units to tell",
             f"The labels form {gate.units}, and at least {MIN_UNITS} are needed. This says nothing "
-            "in f0's favour. The predictions are f0's own.",
+            "in f0's favour. The predictions are f0's own; threshold=None corrects them anyway.",
         )
     if not run.has_black_box:
         return "Yes" if gate.is_open else "Not from these labels", (
@@ -205,7 +209,7 @@ def _is_forecast(run: Run) -> bool:
 def _next_step(run: Run) -> tuple[str, str]:
     estimate, guarantee = _main_estimate(run), run.guarantee
     sheet = "“trueup select” writes a sheet of rows to label."
-    if not run.gate.has_enough_units:
+    if not (run.gate.has_enough_units or run.gate.is_open):
         return "Label more widely", "Add labels from other rows, groups or dates, and run again."
     is_shifted = any(each.shifted for each in run.estimates or ())
     if run.estimates is None or (is_shifted and not (run.is_regression and _is_forecast(run))):

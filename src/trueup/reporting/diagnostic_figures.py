@@ -72,8 +72,10 @@ def _sensitivity(result: Sensitivity) -> Figure:
         if "risk_lower" in rows and rows.risk_lower.notna().any():
             band = (rows.risk_lower, rows.risk_upper)
             panel.fill_between(steps, *band, color=RISK, alpha=0.2, linewidth=0)
-        if setting != "lipschitz":
+        if setting != "lipschitz" and result.gate.threshold is not None:
             lines["gate's threshold"] = panel.axhline(result.gate.threshold, c=QUIET, ls="--", lw=1)
+        if "quantity" in rows and rows.quantity.notna().any():
+            lines["quantity (right)"] = panel.twinx().plot(steps, rows.quantity, ".-", c=RISK)[0]
         for step in steps[rows.is_fitted]:
             lines["as fitted"] = panel.axvline(step, color=QUIET, linestyle=":", linewidth=1)
         ticks = np.unique(np.linspace(0, len(rows) - 1, len(rows) if len(rows) <= 4 else 3).round())

@@ -25,6 +25,8 @@ from trueup.selective.guarantee import Guarantee
 
 # Beyond this, each other prior costs as much as a whole fit that is already slow.
 _MOST_LABELS_SWEPT = 1000
+# A regressor's other length scales and smoothness take a whole fit each.
+_MOST_LABELS_REFITTED = 250
 
 
 @dataclass(frozen=True)
@@ -120,7 +122,10 @@ class Run(Result):
     def sensitivity(self) -> Sensitivity:
         """The quick sweeps that the report shows; `trueup.sensitivity` has them all."""
         skipped = ["lipschitz"]
-        if self.predictions.trueup_in_sample.sum() > _MOST_LABELS_SWEPT:
+        labels = self.predictions.trueup_in_sample.sum()
+        if self.is_regression and labels > _MOST_LABELS_REFITTED:
+            skipped += ["length_scale", "smoothness"]
+        if labels > _MOST_LABELS_SWEPT:
             skipped += ["amplitude", "length_scale", "smoothness", "class_share", "class_strength"]
         settings: dict[str, Any] = dict.fromkeys(skipped, ())
         return sensitivity(self, **settings)

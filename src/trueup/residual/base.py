@@ -17,6 +17,8 @@ from trueup.inputs.reading import Reading, read_sample
 from trueup.inputs.rows import is_positions
 from trueup.inputs.sample import Sample
 
+type Seed = int | np.random.Generator | None
+
 
 class SavedEstimator(BaseEstimator):
     """Base of every estimator. Decorate subclasses with ``@storable(tag)``.
@@ -109,3 +111,15 @@ class BlackBoxEstimator(SavedEstimator):
 
     def saved_state(self) -> dict[str, Any]:
         return super().saved_state() | {"f0": None if is_code(self.f0) else self.f0}
+
+
+def seed_for_draws(draws: int, random_state: Seed) -> int:
+    """Check the arguments of a ``sample`` method, and give the seed of its draws."""
+    if isinstance(draws, bool) or not (isinstance(draws, int | np.integer) and draws >= 1):
+        raise InputError(f"draws must be a whole number, at least 1, not {draws!r}.")
+    try:
+        return int(np.random.default_rng(random_state).integers(2**63))
+    except (TypeError, ValueError):
+        raise InputError(
+            f"random_state must be a whole number, a Generator or None, not {random_state!r}."
+        ) from None

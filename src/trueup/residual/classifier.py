@@ -1,6 +1,7 @@
 """`ResidualClassifier`: f0's class probabilities, corrected where the labels call for it."""
 
-from collections.abc import Collection
+import copy
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any, Self, cast
@@ -22,14 +23,16 @@ from trueup.inputs.rows import as_frame, check_share, row_values
 from trueup.inputs.sample import Sample
 from trueup.inputs.schema import CATEGORY
 from trueup.residual import nuts, nystrom
-from trueup.residual.base import BlackBoxEstimator
+from trueup.residual.base import BlackBoxEstimator, Seed, seed_for_draws
 from trueup.residual.classification import limits, sites
-from trueup.residual.classification.basis import Basis, Design
+from trueup.residual.classification.basis import Basis, Coordinates, Design
 from trueup.residual.classification.correction import Correction
-from trueup.residual.classification.label_set import LabelSet
+from trueup.residual.classification.doubt import Doubt
+from trueup.residual.classification.evidence import FIXED_SEED
+from trueup.residual.classification.label_set import LabelSet, stretch_of
 from trueup.residual.classification.sampling import looks_sampled_by_class
 from trueup.residual.gate import Gate, check_threshold
-from trueup.residual.prior import check_basis_size
+from trueup.residual.prior import Prior, check_basis_size, checked_prior
 from trueup.storage import storable
 from trueup.threads import small_matrices
 
@@ -49,7 +52,8 @@ class ResidualClassifier(ClassifierMixin, BlackBoxEstimator):
     classes
         The class of each column of f0. By default its column names, or 0..K-1.
     threshold
-        The gate opens when the probability that f0 needs a correction exceeds this.
+        The gate opens when the probability that f0 needs a correction exceeds this. None turns
+        the gate off.
     sampling : {"auto", "random", "by_class"}
         How the labelled rows were drawn. "auto" means by class if the counts plainly say so.
     class_prior : (classes,), optional
@@ -60,7 +64,10 @@ class ResidualClassifier(ClassifierMixin, BlackBoxEstimator):
     categorical
         Columns of numbers that are categories.
     random_state
-        Seeds the order of the labels, the folds, the sample of the pool, the basis and NUTS.
+        Seeds the folds and NUTS. The gate does not depend on it.
+    prior
+        A `Prior`, of which `odds`, `amplitude` and `length_scales` apply. The last two multiply
+        the classifier's own, by their ratio to the defaults.
     basis_size
         Expand the kernels on this many labelled rows, up to 4,000, at a cost linear in the number
         of labels. With no more labels than that, the fit is exact, and then this may be as much
@@ -92,13 +99,14 @@ class ResidualClassifier(ClassifierMixin, BlackBoxEstimator):
         self,
         f0: Any = None,
         classes: Any = None,
-        threshold: float = 0.75,
+        threshold: float | None = 0.75,
         sampling: str = "auto",
         class_prior: Any = None,
         logits: bool = False,
         categorical: Collection[Any] = (),
         random_state: int | None = 0,
         *,
+        prior: Prior | None = None,
         basis_size: int | None = None,
         inference: str = "auto",
         draws: int = 500,
@@ -112,6 +120,7 @@ class ResidualClassifier(ClassifierMixin, BlackBoxEstimator):
         self.logits = logits
         self.categorical = categorical
         self.random_state = random_state
+        self.prior = prior
         self.basis_size = basis_size
         self.inference = inference
         self.draws = draws
@@ -145,16 +154,38 @@ class ResidualClassifier(ClassifierMixin, BlackBoxEstimator):
     def _fit(self, sample: Sample) -> None:
         check_threshold(self.threshold)
         label_set, entries = self._prepare(sample)
+        held_out = self._solve(label_set)
+        self.out_of_fold_proba_ = np.full((sample.labelled.sum(), len(self.classes_)), np.nan)
+        self.out_of_fold_proba_[sample.has_f0[sample.labelled]] = held_out[entries]
+
+    def _solve(self, label_set: LabelSet) -> Floats:
+        """Fit the gate, the correction and the sets. Returns the out-of-fold probabilities."""
         everyone = np.arange(len(label_set.f0))
         with small_matrices(len(everyone)):
-            gate = label_set.gate(self.threshold, self.seed_)
+            gate = label_set.gate(self.threshold, self._prior.odds)
             self.correction_, self.chains_ = self._correction(label_set, everyone)
             held_out = label_set.out_of_fold(self.seed_)
         self.convergence_ = self.chains_.convergence if self.chains_ else None
         self.calibration_ = label_set.calibration(gate.blend(label_set.f0, held_out))
-        self.out_of_fold_proba_ = np.full((sample.labelled.sum(), len(self.classes_)), np.nan)
-        self.out_of_fold_proba_[sample.has_f0[sample.labelled]] = held_out[entries]
         self.gate_ = gate
+        return held_out
+
+    def with_priors(self, priors: Sequence[Prior]) -> Iterator[Self]:
+        """For each prior in turn, the model refitted to the same labels.
+
+        The pool is not kept, so what it showed of the class shares stays as it was fitted.
+        """
+        from_pool: Floats | float = 0.0
+        if self.shares_ is not None and self.class_prior is None and self.inference != "nuts":
+            from_pool = self.correction_.bias - self.label_set().terms().correction().bias
+        for prior in priors:
+            model = copy.copy(self)
+            model.prior = prior
+            del model.out_of_fold_proba_
+            label_set, model.coordinates_ = model._label_set(prior)
+            model._solve(label_set)
+            model.correction_ = replace(model.correction_, bias=model.correction_.bias + from_pool)
+            yield model
 
     def reading(self) -> Reading:
         """What this estimator's settings say of its inputs."""
@@ -196,6 +227,26 @@ class ResidualClassifier(ClassifierMixin, BlackBoxEstimator):
         check_share(level, "level")
         probabilities = self.predict_proba(X, f0)
         return self.calibration_.sets(probabilities, level)
+
+    def sample(self, X: Any, f0: Any = None, draws: int = 1000, random_state: Seed = 0) -> Floats:
+        """(draws, rows, classes) joint draws of the probabilities, at a cost linear in the rows.
+
+        With one seed and number of draws, a row gets the same ones in any batch. They mix f0 and
+        the correction as `predict_proba` does, or by the gate's probability while it is shut.
+        """
+        rows, seed = self._read(X=X, f0=f0), seed_for_draws(draws, random_state)
+        is_corrected = self.gate_.draw_models(draws, np.random.default_rng([seed, 2]))
+        found = np.repeat(rows.f0[None], draws, axis=0)
+        present, count = np.flatnonzero(~np.isnan(rows.f0[:, 0])), int(is_corrected.sum())
+        if not count:
+            return found
+        with small_matrices(len(self.labelled_)):
+            training = self.label_set().training
+            doubt = Doubt.of(self.correction_, training, self.coordinates_, count, seed)
+            for chunk in row_chunks(len(present), max(64, 8192 // len(self.classes_))):
+                drawn = doubt.probabilities(*self._located(rows, present[chunk]))
+                found[np.flatnonzero(is_corrected)[:, None], present[chunk]] = drawn
+        return found
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, f0: Any = None) -> float:
         """Accuracy on the labelled rows. A row without f0 counts as wrong."""
@@ -239,16 +290,20 @@ class ResidualClassifier(ClassifierMixin, BlackBoxEstimator):
         ]
         return model._corrected(corrections, sample)
 
-    def label_set(self, stretch: float = 1.0) -> LabelSet:
-        """The labelled rows as they were fitted, less the pool, for diagnostics that refit them.
-
-        ``stretch`` multiplies the kernels' length scales.
-        """
+    def label_set(self, prior: Prior | None = None) -> LabelSet:
+        """The labelled rows, less the pool, for diagnostics that refit them under any prior."""
         check_is_fitted(self)
-        found = LabelSet.of(self.labelled_, self.basis_, self.basis_rows_, stretch)[0]
-        return (
-            found if self.shares_ is None else found.with_shares(self.shares_, self.expected_bias_)
-        )
+        return self._label_set(prior or self._prior)[0]
+
+    def _label_set(self, prior: Prior) -> tuple[LabelSet, Coordinates]:
+        found, coordinates = LabelSet.of(self.labelled_, self.basis_, self.basis_rows_, prior)
+        if self.shares_ is not None:
+            found = found.with_shares(self.shares_, self.expected_bias_)
+        return found, coordinates
+
+    @property
+    def _prior(self) -> Prior:
+        return checked_prior(self.prior)
 
     @property
     def encoder_(self) -> FeatureEncoder:
@@ -283,14 +338,14 @@ class ResidualClassifier(ClassifierMixin, BlackBoxEstimator):
                 sample.f0[some],
                 levels,
                 sample.encoder.is_embedding,
-                self.seed_,
+                FIXED_SEED,
             )
         rows, entries = sample.distinct(sample.usable)
         self.labelled_, self.basis_rows_ = self._with_basis(sample[rows])
         # A basis expansion shares the cores out itself.
         with small_matrices() if self.basis_rows_ is None else nullcontext():
             label_set, self.coordinates_ = LabelSet.of(
-                self.labelled_, self.basis_, self.basis_rows_
+                self.labelled_, self.basis_, self.basis_rows_, self._prior
             )
             label_set = self._as_sampled(label_set, sample)
         self.shares_, self.expected_bias_ = label_set.shares, label_set.training.expected_bias
@@ -303,7 +358,7 @@ class ResidualClassifier(ClassifierMixin, BlackBoxEstimator):
         if size is None:
             return labelled, None
         features = replace(labelled.features, numeric=labelled.features.numeric.astype(np.float32))
-        rng = np.random.default_rng([self.seed_, 1])
+        rng = np.random.default_rng([FIXED_SEED, 1])
         return replace(labelled, features=features), nystrom.basis_rows(features.codes, size, rng)
 
     def _correction(self, label_set: LabelSet, rows: Ints) -> tuple[Correction, nuts.Chains | None]:
@@ -328,14 +383,15 @@ class ResidualClassifier(ClassifierMixin, BlackBoxEstimator):
             return label_set
         if in_pool.sum() < counts.sum():
             return label_set.by_class(stated, None)
-        return label_set.by_class(stated, self._design(sample, self._some_of(in_pool)))
+        return label_set.by_class(stated, self._located(sample, self._some_of(in_pool))[0])
 
     def _some_of(self, eligible: Bools) -> Ints:
-        rows = np.random.default_rng(self.seed_).permutation(np.flatnonzero(eligible))
+        rows = np.random.default_rng(FIXED_SEED).permutation(np.flatnonzero(eligible))
         return np.sort(rows[:POOL_SAMPLE])
 
-    def _design(self, table: Sample | NewRows, rows: Ints) -> Design:
-        return self.basis_.design(table.features[rows], table.f0[rows], self.coordinates_)[0]
+    def _located(self, table: Sample | NewRows, rows: Ints) -> tuple[Design, Coordinates]:
+        features, stretch = table.features[rows], stretch_of(self._prior)
+        return self.basis_.design(features, table.f0[rows], self.coordinates_, stretch)
 
     def _corrected(self, corrections: list[Correction], table: Sample | NewRows) -> Floats:
         """(corrections, rows, classes) probabilities, in chunks of bounded size."""
@@ -344,7 +400,7 @@ class ResidualClassifier(ClassifierMixin, BlackBoxEstimator):
         present = np.flatnonzero(~np.isnan(f0[:, 0]))
         width = 8 * f0.shape[1] + max(map(len, corrections[0].duals)) + len(corrections[0].slopes)
         for chunk in row_chunks(len(present), int(np.clip(2_000_000 // width, 128, 2048))):
-            design = self._design(table, present[chunk])
+            design = self._located(table, present[chunk])[0]
             for out, correction in zip(result, corrections, strict=True):
                 out[present[chunk]] = correction.probabilities(design)
         return result
@@ -354,4 +410,4 @@ def gate_alone(model: ResidualClassifier, sample: Sample) -> Gate:
     """The gate that ``model.fit`` would give, without the cost of fitting what predicts."""
     label_set = model._prepare(sample)[0]
     with small_matrices(len(label_set.f0)):
-        return label_set.gate(model.threshold, model.seed_)
+        return label_set.gate(model.threshold, model._prior.odds)

@@ -2,11 +2,13 @@
 
 import math
 from dataclasses import dataclass
+from numbers import Real
 
+import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from trueup.arrays import Floats
+from trueup.arrays import Bools, Floats
 from trueup.errors import InputError, NumericalError
 from trueup.results import Result
 from trueup.storage import storable
@@ -27,7 +29,7 @@ class Gate(Result):
     units
         Independent units behind the evidence: labels, groups or blocks of time.
     threshold
-        The gate opens when `probability` exceeds this.
+        The gate opens when `probability` exceeds this. None means that there is no gate.
     prior_odds
         Odds on needing a correction before any label is seen.
     at_cap
@@ -35,14 +37,18 @@ class Gate(Result):
     ordinary_log_bayes_factor
         For regression, the textbook Bayes factor. It assumes even, normal, independent noise,
         is shown for comparison and decides nothing.
+    model_log_bayes_factor
+        For regression, that of the model which corrects. It has no cap, and once the gate is
+        open, it weighs the correction.
     """
 
     log_bayes_factor: float
     units: int
-    threshold: float = 0.75
+    threshold: float | None = 0.75
     prior_odds: float = 1.0
     at_cap: bool = False
     ordinary_log_bayes_factor: float | None = None
+    model_log_bayes_factor: float | None = None
 
     def __post_init__(self) -> None:
         check_threshold(self.threshold)
@@ -63,12 +69,22 @@ class Gate(Result):
 
     @property
     def is_open(self) -> bool:
-        return self.has_enough_units and self.probability > self.threshold
+        return self.threshold is None or (
+            self.has_enough_units and self.probability > self.threshold
+        )
 
     @property
     def weight(self) -> float:
-        """Share of the correction that predictions take: `probability` if open, else zero."""
-        return self.probability if self.is_open else 0.0
+        """Share of the correction that predictions take: zero if shut, and one without a gate."""
+        if self.threshold is None or not self.is_open:
+            return float(self.is_open)
+        own = self.model_log_bayes_factor
+        return self.probability if own is None else float(expit(own + math.log(self.prior_odds)))
+
+    def draw_models(self, count: int, rng: np.random.Generator) -> Bools:
+        """(count,) which draws are corrected: a share `weight`, or `probability` while shut."""
+        share = self.weight if self.is_open else self.probability
+        return (rng.permutation(count) + rng.random()) / count < share
 
     def blend(self, f0: Floats, corrected: Floats) -> Floats:
         """(rows, classes) probabilities, moved by `weight` from f0's to the corrected ones."""
@@ -78,10 +94,12 @@ class Gate(Result):
         return mixed / mixed.sum(axis=1, keepdims=True)
 
     def headline(self) -> str:
+        if self.threshold is None:
+            return "off; threshold=None applies the correction whatever the evidence"
         if not self.has_enough_units:
             return (
                 f"shut; too few independent units to judge f0 ({self.units}, "
-                f"where at least {MIN_UNITS} are needed)"
+                f"where at least {MIN_UNITS} are needed); threshold=None corrects it all the same"
             )
         return (
             f"{'open' if self.is_open else 'shut'}; the probability that f0 needs a correction "
@@ -100,6 +118,9 @@ class Gate(Result):
         return super().to_frame().assign(probability=self.probability, is_open=self.is_open)
 
 
-def check_threshold(threshold: float) -> None:
-    if not 0 <= threshold <= 1:
-        raise InputError(f"threshold is a probability and must lie in [0, 1], not {threshold!r}.")
+def check_threshold(threshold: float | None) -> None:
+    if threshold is not None and not (isinstance(threshold, Real) and 0 <= float(threshold) <= 1):
+        raise InputError(
+            f"threshold is a probability and must lie in [0, 1], or be None for no gate, "
+            f"not {threshold!r}."
+        )

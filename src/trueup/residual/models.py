@@ -9,8 +9,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpyro
 import numpyro.distributions as dist
-from jax import Array, vmap
-from jax.scipy.special import logsumexp
+from jax import Array
 
 from trueup.residual.classification.sites import sample_laplace
 from trueup.residual.nuts import sample, sample_prior
@@ -63,6 +62,7 @@ def residual_model(
     *,
     prior_amplitude: Any = 1.0,
     tail_prior: Any = None,
+    noise_shape: Any = 1.0,
     spread_features: Any = None,
     label_error: Any = 0.0,
     trust: Any = 1.0,
@@ -75,6 +75,8 @@ def residual_model(
         Their inner products are the kernel on the labels.
     tail_prior : (2,), optional
         Makes the noise Student-t, with 2 + Gamma(shape, rate) degrees of freedom.
+    noise_shape : (n,)
+        Each label's noise beside the others', as far as it is known.
     spread_features : (n, q), optional
         Makes the log of the noise's size a linear function of these.
     label_error : (n,)
@@ -84,7 +86,7 @@ def residual_model(
         quickest if the features are orthogonal under it.
     """
     amplitude, noise = scales(prior_amplitude)
-    spread = noise * jnp.ones(len(features))
+    spread = noise * noise_shape * jnp.ones(len(features))
     if spread_features is not None:
         unevenness = numpyro.sample("unevenness", dist.HalfNormal(1.0))
         # One normal label tells a log standard deviation with precision 2.
@@ -104,31 +106,28 @@ def residual_model(
 
 
 def marginal_model(
-    covariances: Any, weights: Any, residuals: Any, *, prior_amplitude: Any = 1.0
+    covariance: Any, residuals: Any, *, prior_amplitude: Any = 1.0, noise_shape: Any = 1.0
 ) -> None:
-    """Normal noise, with r integrated out and a mixture over (kernels, n, n) ``covariances``.
+    """Normal noise, with r integrated out under its (n, n) prior ``covariance``.
 
-    It takes a Cholesky factor of each at every step, and shares no algebra with the closed form.
+    It takes a Cholesky factor at every step, and shares no algebra with the closed form.
     """
     amplitude, noise = scales(prior_amplitude, _FLAT)
-    labels = covariances.shape[-1]
-    roots = noise * jnp.linalg.cholesky(jnp.eye(labels) + amplitude**2 * covariances)
-    densities = vmap(lambda root: dist.MultivariateNormal(scale_tril=root).log_prob(residuals))
-    numpyro.factor("residual", logsumexp(densities(roots), b=weights))
+    total = jnp.eye(len(covariance)) * noise_shape**2 + amplitude**2 * covariance
+    law = dist.MultivariateNormal(scale_tril=noise * jnp.linalg.cholesky(total))
+    numpyro.sample("residual", law, obs=residuals)
 
 
-def spectral_model(
-    values: Any, energies: Any, weights: Any, labels: Any, *, prior_amplitude: Any = 1.0
-) -> None:
-    """`marginal_model` in each kernel's eigenbasis, where a step costs O(n).
+def spectral_model(values: Any, energies: Any, labels: Any, *, prior_amplitude: Any = 1.0) -> None:
+    """`marginal_model` in the kernel's eigenbasis, where a step costs O(n).
 
-    ``values`` and ``energies`` are (kernels, m): the eigenvalues, and the squared length of the
-    residuals along each eigenvector. What lies outside a kernel's range has eigenvalue zero.
+    ``values`` and ``energies`` are (m,): the eigenvalues, and the squared length of the residuals
+    along each eigenvector. What lies outside the kernel's range has eigenvalue zero.
     """
     amplitude, noise = scales(prior_amplitude, _FLAT)
     variances = 1 + amplitude**2 * values
-    misfits = jnp.sum(jnp.log(variances) + energies / (noise**2 * variances), axis=1)
-    numpyro.factor("residual", logsumexp(-misfits / 2, b=weights) - labels * jnp.log(noise))
+    misfit = jnp.sum(jnp.log(variances) + energies / (noise**2 * variances))
+    numpyro.factor("residual", -misfit / 2 - labels * jnp.log(noise))
 
 
 def categorical_model(

@@ -10,7 +10,9 @@ from scipy.special import log_softmax, softmax
 
 from trueup.arrays import Floats
 from trueup.residual.prior import Prior
-from trueup.residual.regression.kernels import Kernel, Points, prior_kernels
+from trueup.residual.regression.kernels import Kernel, prior_kernels
+from trueup.residual.regression.points import Points
+from trueup.residual.regression.solver import unit_kernel
 from trueup.residual.regression.spectrum import decompose
 from trueup.residual.training import Training
 from trueup.storage import storable
@@ -43,11 +45,6 @@ class Eigenbasis:
         vectors, roots = spectrum.vectors[:, order], np.sqrt(spectrum.values[order])
         return cls(kernel, points, vectors * roots, vectors / roots)
 
-    def features(self, points: Points | None = None) -> Floats:
-        if points is None:
-            return self.at_labels
-        return self.kernel(points, self.basis) @ self.extension
-
     def orthogonal_under(self, precision: Floats) -> "Eigenbasis":
         """The same kernel, with weights that labels of this (n,) precision leave uncorrelated."""
         turn = np.linalg.eigh((self.at_labels.T * precision) @ self.at_labels)[1]
@@ -67,6 +64,8 @@ class NoiseModel:
         In the units of the targets.
     trust : (n,)
         A guess at each label's precision beside the others'.
+    amplitude
+        The median of the prior on the signal's size over the noise's.
     """
 
     signal: Eigenbasis
@@ -74,19 +73,21 @@ class NoiseModel:
     heavy_tails: bool
     label_error: Floats
     trust: Floats
+    amplitude: float = 1.0
 
     @classmethod
-    def of(cls, noise: str, kernel: Kernel, training: Training, error: Floats) -> "NoiseModel":
+    def of(cls, noise: str, kernel: Kernel, amplitude: float, training: Training) -> "NoiseModel":
         spread, points, heavy_tails = None, training.points, "student" in noise
+        error = training.label_error
         if "varying" in noise:
             # The noise may depend on covariates that the residual ignores, so nothing is tuned.
             broad = Prior(length_scales=(1.2,), smoothness=2.5, shape_weights=(0, 0, 0, 1))
-            shape = prior_kernels(broad, points.linear.shape[1], points.codes.shape[1])[0][0]
+            shape = prior_kernels(broad, points)[0][-1]
             spread = Eigenbasis.of(shape, points, _SPREAD_COMPONENTS)
-        signal = Eigenbasis.of(kernel, points, _MOST_COMPONENTS)
+        signal = Eigenbasis.of(unit_kernel(kernel, points), points, _MOST_COMPONENTS)
         scales = np.hypot(training.spread if spread else np.median(training.spread), error)
         misses = (training.targets - training.held_out) / scales * heavy_tails
-        model = cls(signal, spread, heavy_tails, error, np.ones(len(points)))
+        model = cls(signal, spread, heavy_tails, error, np.ones(len(points)), amplitude)
         return model._trusting(scales, 1 / (1 + misses**2 / 4))
 
     def guided_by(self, sites: dict[str, Any], observed: Floats) -> "NoiseModel":
@@ -99,24 +100,24 @@ class NoiseModel:
 
     def observed(self, training: Training) -> Floats:
         """Heavy tails can take wild labels as they are; normal noise cannot."""
-        return training.targets if self.heavy_tails else training.tamed
+        return training.targets - training.level if self.heavy_tails else training.detrended
 
     def data(self, training: Training) -> dict[str, Any]:
-        # The tuned kernel already holds the prior's amplitude, so one is the median here.
         return {
             "features": self.signal.at_labels,
             "residuals": self.observed(training),
+            "prior_amplitude": self.amplitude,
             "tail_prior": _TAIL_PRIOR if self.heavy_tails else None,
             "spread_features": None if self.spread is None else self.spread_features(),
             "label_error": self.label_error,
             "trust": self.trust,
         }
 
-    def spread_features(self, points: Points | None = None) -> Floats:
-        """(rows, q), centred on the labels so that ``noise`` is the typical size."""
+    def spread_features(self) -> Floats:
+        """(n, q), centred so that ``noise`` is the typical size."""
         if self.spread is None:
-            return np.empty((len(self.label_error if points is None else points), 0))
-        return self.spread.features(points) - self.spread.features().mean(axis=0)
+            return np.empty((len(self.label_error), 0))
+        return self.spread.at_labels - self.spread.at_labels.mean(axis=0)
 
     def scales(self, sites: dict[str, Any]) -> Floats:
         """(draws, n) scale of each label's noise, known error included, from flat draws."""
@@ -124,6 +125,19 @@ class NoiseModel:
         if self.spread is not None:
             spread *= np.exp(sites["spread_slopes"] @ self.spread_features().T)
         return np.hypot(spread, self.label_error)
+
+    def draw_prior(self, count: int, rng: np.random.Generator) -> tuple[dict[str, Floats], Floats]:
+        """Prior draws of the noise's own parameters, and of its (count, n) relative size."""
+        parameters: dict[str, Floats] = {}
+        logs = np.zeros((count, len(self.label_error)))
+        if self.heavy_tails:
+            shape, rate = _TAIL_PRIOR
+            parameters["degrees_of_freedom"] = 2 + rng.gamma(shape, 1 / rate, count)
+        if self.spread is not None:
+            features = self.spread_features()
+            parameters["unevenness"] = size = np.abs(rng.standard_normal(count))
+            logs = size[:, None] * rng.standard_normal((count, features.shape[1])) @ features.T
+        return parameters, np.exp(logs)
 
     def held_out(
         self, sites: dict[str, Any], observed: Floats, rng: np.random.Generator

@@ -18,6 +18,7 @@ MOST_LABELS = 2000
 _ACCEPTANCES = (0.85, 0.99)
 _GOOD_RHAT, _HOPELESS_RHAT = 1.02, 1.2
 _GOOD_SIZE = 200
+_REMEDY = "Raise draws=, and look for extreme labels or noise that is close to zero."
 _STATS = {"diverging": "diverging", "energy": "energy", "num_steps": "n_steps"}
 
 type Model = Callable[..., None]
@@ -26,7 +27,7 @@ type Model = Callable[..., None]
 @storable("convergence")
 @dataclass(frozen=True, repr=False)
 class Convergence(Result):
-    """The divergences, and the worst split R-hat and effective sample size of any parameter."""
+    """The divergences, and ArviZ's worst R-hat and bulk effective sample size of any parameter."""
 
     divergences: int
     rhat: float
@@ -85,13 +86,19 @@ def check_draws(draws: int) -> None:
 
 
 def sample(
-    model: Model, data: dict[str, Any], draws: int = 500, random_state: Any = 0, thinning: int = 1
+    model: Model,
+    data: dict[str, Any],
+    draws: int = 500,
+    random_state: Any = 0,
+    thinning: int = 1,
+    remedy: str = _REMEDY,
 ) -> Chains:
     """Run four chains of ``model(**data)`` in double precision, each with as long a warm-up.
 
     ``data`` holds arrays, numbers and None. One step in ``thinning`` is kept, and counts as
     divergent if any of them was. A run that diverges or mixes poorly is repeated with shorter
-    steps. If that fails too it warns, or raises `NumericalError` if the chains disagree.
+    steps. If that fails too it warns, or raises `NumericalError` if the chains disagree,
+    and either message ends with ``remedy``.
     """
     import jax
 
@@ -104,7 +111,6 @@ def sample(
         convergence = _convergence([sites[name] for name in densities], stats["diverging"])
         if convergence.is_sound:
             break
-    remedy = "Raise draws=, and look for extreme labels or noise that is close to zero."
     if not convergence.rhat < _HOPELESS_RHAT:
         raise NumericalError(f"The chains disagree. {convergence.headline()}. {remedy}")
     if not convergence.is_sound:
@@ -179,13 +185,9 @@ def _compiled(model: Model, draws: int, thinning: int) -> Any:
 
 
 def _convergence(parameters: list[Any], diverging: Any) -> Convergence:
-    from numpyro.diagnostics import effective_sample_size, split_gelman_rubin
-    from scipy.stats import norm, rankdata
+    from arviz_stats.base import array_stats
 
     draws = np.concatenate([part.reshape(*part.shape[:2], -1) for part in parameters], axis=2)
-    # Normal scores of the ranks keep both measures meaningful under heavy tails.
-    ranks = rankdata(draws.reshape(-1, draws.shape[2]), axis=0)
-    scores = norm.ppf(ranks / (len(ranks) + 1)).reshape(draws.shape)
     with np.errstate(invalid="ignore", divide="ignore"):  # a stuck chain gives NaN, which fails
-        rhat, sizes = split_gelman_rubin(scores), effective_sample_size(scores)
-    return Convergence(int(diverging.sum()), float(rhat.max()), float(np.abs(sizes).min()))
+        rhat, sizes = array_stats.rhat(draws, 0, 1), array_stats.ess(draws, 0, 1)
+    return Convergence(int(diverging.sum()), float(rhat.max()), float(sizes.min()))

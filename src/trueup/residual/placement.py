@@ -10,7 +10,7 @@ from trueup.inputs.features import Features
 from trueup.inputs.sample import Sample
 from trueup.inputs.schema import CATEGORY, DATE, NUMBER
 from trueup.residual.regression.domain import Domain
-from trueup.residual.regression.kernels import Points
+from trueup.residual.regression.points import Points
 from trueup.residual.training import Scales
 
 

@@ -70,6 +70,13 @@ class Prior:
         check_basis_size(self.basis_size)
 
 
+def checked_prior(prior: object) -> Prior:
+    """An estimator's ``prior`` setting, with None as the default."""
+    if not (prior is None or isinstance(prior, Prior)):
+        raise InputError(f"prior must be a trueup.Prior or None, not a {type(prior).__name__}.")
+    return prior or Prior()
+
+
 def check_basis_size(size: int | None, largest: int = LARGEST_BASIS) -> None:
     if not (size is None or (isinstance(size, Integral) and 2 <= size <= largest)):
         raise InputError(

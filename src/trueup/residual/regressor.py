@@ -1,11 +1,14 @@
 """`ResidualRegressor`: a black box plus a gated Bayesian correction."""
 
-from collections.abc import Collection
+import copy
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
+from itertools import groupby
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_is_fitted
@@ -16,23 +19,26 @@ from trueup.inputs.missing import Missing
 from trueup.inputs.new_rows import NewRows
 from trueup.inputs.outcomes import REGRESSION
 from trueup.inputs.reading import Reading
-from trueup.inputs.rows import check_share
+from trueup.inputs.rows import check_share, row_values
 from trueup.inputs.sample import Sample
 from trueup.residual import sampled
-from trueup.residual.base import BlackBoxEstimator
+from trueup.residual.base import BlackBoxEstimator, Seed, seed_for_draws
 from trueup.residual.gate import Gate, check_threshold
-from trueup.residual.noise_model import NOISES
-from trueup.residual.nuts import Chains, Convergence
+from trueup.residual.noise_model import NOISES, NoiseModel
+from trueup.residual.nuts import Chains
 from trueup.residual.placement import Placement
-from trueup.residual.predictor import Predictor
-from trueup.residual.prior import Prior
-from trueup.residual.regression.noise import error_quantiles
-from trueup.residual.regression.posterior import Fit, fit_residual
-from trueup.residual.training import Link, Scales, Training, tested_residuals
+from trueup.residual.predictor import Predictor, calibrate
+from trueup.residual.prior import Prior, checked_prior
+from trueup.residual.regression.calibration import ErrorDistribution
+from trueup.residual.regression.evidence import weigh
+from trueup.residual.regression.fitting import Structure
+from trueup.residual.regression.screening import screen
+from trueup.residual.training import Link, Scales, Training
 from trueup.residual.yes_no import two_values, yes_no_gate
 from trueup.storage import storable
 from trueup.threads import small_matrices
 
+_KINDS = ("mean", "label")
 _CHOICES: dict[str, tuple[str, ...]] = {
     "link": ("identity", "log"),
     "noise": NOISES,
@@ -49,9 +55,10 @@ class ResidualRegressor(RegressorMixin, BlackBoxEstimator):
     prior
         A `Prior`; None means ``Prior()``.
     threshold
-        The gate opens when the probability that f0 needs a correction exceeds this.
+        The gate opens when the probability that f0 needs a correction exceeds this. None turns
+        the gate off.
     random_state
-        Seeds the gate's resampling.
+        Seeds NUTS. The gate and the closed form do not depend on it.
     f0
         The black box as a column name of X, a callable or a fitted estimator. Leave it None to
         pass predictions as ``f0=`` on each call.
@@ -73,6 +80,8 @@ class ResidualRegressor(RegressorMixin, BlackBoxEstimator):
     ----------
     gate_ : Gate
         The evidence and the decision.
+    posterior_ : Posterior
+        What predictions, intervals, draws and diagnostics read.
     wild_rows_ : (w,) int
         Positions of labels so far off that the correction leaves them out.
     encoder_
@@ -81,10 +90,13 @@ class ResidualRegressor(RegressorMixin, BlackBoxEstimator):
         How NUTS went, if it was used.
     """
 
+    gate_: Gate
+    errors_: ErrorDistribution
+
     def __init__(
         self,
         prior: Prior | None = None,
-        threshold: float = 0.75,
+        threshold: float | None = 0.75,
         random_state: int | None = 0,
         *,
         f0: Any = None,
@@ -144,7 +156,7 @@ class ResidualRegressor(RegressorMixin, BlackBoxEstimator):
     def _fit(self, sample: Sample) -> None:
         check_threshold(self.threshold)
         self._check_choices(_CHOICES)
-        prior = self.prior or Prior()
+        prior = checked_prior(self.prior)
         labels, black_box, labelled = sample.labels, sample.f0, sample.usable
         if not labelled.any():
             raise InputError("No row has both a label and a value of f0.")
@@ -152,61 +164,42 @@ class ResidualRegressor(RegressorMixin, BlackBoxEstimator):
         known, is_log = sample[rows], self.link == "log"
         self.link_ = link = Link.log(labels[labelled], black_box) if is_log else Link()
         residuals = link(known.labels) - link(known.f0)
-        known_error = np.zeros(len(rows)) if known.label_error is None else known.label_error
-        needs_nuts = self.inference == "nuts" or self.noise != "normal" or known_error.any()
-        if needs_nuts:
-            sampled.check_labels(residuals)
-
         self.encoder_ = sample.encoder
         self.scales_ = Scales.of(link(labels[labelled]), link(black_box), residuals)
         placement, points = Placement.of_labels(known, self.scales_, link(known.f0))
         self.domain_, self.time_column_ = placement.domain, placement.time_column
+        self.training_ = Training.of(known, link, self.scales_, points)
+        if self.inference == "nuts" or self._has_noise_model:
+            sampled.check_labels(residuals)
 
-        partitions = known.partitions(residuals)
-        targets = residuals / self.scales_.residual_scale
-        rng = np.random.default_rng(self.random_state)
-        fit_targets = small_matrices(len(rows))(fit_residual)
-        fit = weighed = fit_targets(prior, points, targets, partitions, rng)
-        tested: Floats = targets
-        if is_log or known_error.any():
-            # Logs of labels fall short of the log of their mean, so relative errors are tested.
-            slope = link.slope(black_box[rows])
-            tested = tested_residuals(slope * (labels - black_box)[rows], slope * known_error)
-            seeded = np.random.default_rng(self.random_state)
-            weighed = fit_targets(prior, points, tested, partitions, seeded)
-        self.posterior_: Any = fit.posterior
-        self.training_ = Training(
-            known.rows,
-            known.labels,
-            known.f0,
-            known.features.numeric,
-            points,
-            partitions,
-            targets,
-            tested,
-            fit.wild,
-            fit.held_out,
-            fit.spread,
-            ~known.chosen,
-        )
-        self.chains_: Chains | None = None
-        self.convergence_: Convergence | None = None
-        if needs_nuts:
-            known_error *= link.slope(labels[rows]) / self.scales_.residual_scale
-            self._sample(prior, fit, known_error, rng)
-        if is_log:
-            self.link_ = link.smeared(self.training_, self.scales_.residual_scale)
+        gate = None
+        if (values := two_values(labels[labelled], black_box)) is not None:
+            gate = yes_no_gate(sample, values)
+        with small_matrices(len(rows)):
+            self.__dict__.update(vars(next(self._refits([prior], gate))))
         self.wild_rows_ = sample.rows[labelled][self.training_.wild[entries]]
 
-        self.gate_ = self._gate(prior, weighed)
-        if (values := two_values(labels[labelled], black_box)) is not None:
-            gate = yes_no_gate(sample, values, self.random_state)
-            self.gate_ = replace(gate, threshold=self.threshold, prior_odds=prior.odds)
-        self.errors_ = self._predictor().standard_errors(self.training_)
+    def with_priors(self, priors: Sequence[Prior]) -> Iterator[Self]:
+        """For each prior in turn, the model that `fit` would give on the same labels.
+
+        Neighbours that differ only in their amplitude or odds share nearly all of the work.
+        """
+        check_is_fitted(self)
+        own = self.prior or Prior()
+        # A yes/no target has the classifier's gate, which only the odds move.
+        kept = self.gate_ if self.gate_.ordinary_log_bayes_factor is None else None
+        is_own = [replace(prior, odds=own.odds) == own for prior in priors]
+        refits = self._refits([p for p, same in zip(priors, is_own, strict=True) if not same], kept)
+        for prior, same in zip(priors, is_own, strict=True):
+            with small_matrices(len(self.training_.rows)):
+                model = self._gated(prior, self.gate_) if same else next(refits)
+            if not np.array_equal(model.training_.wild, self.training_.wild):
+                model.wild_rows_ = model.training_.rows[model.training_.wild]
+            yield model
 
     def predict(self, X: Any, f0: Any = None) -> Floats:
         """(rows,) corrected predictions: exactly f0 while the gate is shut, NaN where f0 is."""
-        rows = self._read(X=X, f0=f0)
+        rows = self.read_rows(X=X, f0=f0)
         return self._predictor().predictions(rows.features, rows.f0)
 
     def predict_interval(self, X: Any, f0: Any = None, level: float = 0.9) -> Floats:
@@ -218,24 +211,78 @@ class ResidualRegressor(RegressorMixin, BlackBoxEstimator):
 
         The columns are ``prediction``, ``lower``, ``upper`` and ``outside``.
         """
-        rows = self._read(X=X, f0=f0)
+        rows = self.read_rows(X=X, f0=f0)
         return self.predict_rows(rows, level).set_axis(rows.index)
 
     def predict_rows(self, rows: Sample | NewRows, level: float) -> pd.DataFrame:
         """`predict_frame`, for rows that have been read already."""
-        quantiles, predictor = self._quantiles(level), self._predictor()
-        predictions, bounds, outside = predictor.with_intervals(rows.features, rows.f0, quantiles)
+        check_share(level, "level")
+        tails = np.array([1 - level, 1 + level]) / 2
+        predictions, bounds, outside = self._predictor().with_quantiles(
+            rows.features, rows.f0, tails
+        )
         columns = {"prediction": predictions, "lower": bounds[:, 0], "upper": bounds[:, 1]}
         return pd.DataFrame(columns | {"outside": outside})
 
+    def predict_quantiles(self, X: Any, f0: Any = None, q: ArrayLike = (0.1, 0.5, 0.9)) -> Floats:
+        """(rows, len(q)) quantiles of a new label, or (rows,) for a single ``q``."""
+        return self.quantiles_of(self.read_rows(X=X, f0=f0), q)
+
+    def quantiles_of(self, rows: Sample | NewRows, q: ArrayLike) -> Floats:
+        """`predict_quantiles`, for rows that have been read already."""
+        shares = _numbers(q, "q")
+        if shares.ndim > 1 or not shares.size or not ((shares > 0) & (shares < 1)).all():
+            raise InputError(f"q must hold probabilities strictly between 0 and 1, not {q!r}.")
+        quantiles = self._predictor().with_quantiles(rows.features, rows.f0, shares.ravel())[1]
+        return quantiles if shares.ndim else quantiles[:, 0]
+
+    def predict_cdf(self, X: Any, f0: Any = None, value: ArrayLike = 0.0) -> Floats:
+        """(rows,) the probability that a new label is at most ``value``, a number or (rows,)."""
+        rows = self.read_rows(X=X, f0=f0)
+        if isinstance(value, pd.Series):
+            value = row_values(value, pd.DataFrame(index=rows.index), "value")
+        return self.cdf_of(rows, value)
+
+    def cdf_of(self, rows: Sample | NewRows, value: ArrayLike) -> Floats:
+        """`predict_cdf`, for rows that have been read already."""
+        values, count = _numbers(value, "value"), len(rows.f0)
+        if values.shape not in ((), (count,)):
+            raise InputError(
+                f"value has shape {values.shape}. Give one number, or one for each row."
+            )
+        return self._predictor().cdf(rows.features, rows.f0, np.broadcast_to(values, count))
+
+    def sample(
+        self,
+        X: Any,
+        f0: Any = None,
+        draws: int = 1000,
+        kind: str = "mean",
+        random_state: Seed = 0,
+    ) -> Floats:
+        """(draws, rows) joint draws from the posterior, at a cost linear in the rows.
+
+        Parameters
+        ----------
+        kind : {"mean", "label"}
+            "mean" draws the mean label of each row. With one seed and number of draws, a row gets
+            the same ones in any batch. They mix f0 and the correction as predictions do, or by the
+            gate's probability while it is shut. "label" adds noise that is independent by row,
+            and has the quantiles of `predict_quantiles`.
+        """
+        if kind not in _KINDS:
+            raise InputError(f"kind must be one of {_KINDS}, not {kind!r}.")
+        rows, seed = self.read_rows(X=X, f0=f0), seed_for_draws(draws, random_state)
+        return self._predictor().draws(rows.features, rows.f0, draws, kind == "label", seed)
+
     def is_outside(self, X: Any, f0: Any = None) -> Bools:
         """(rows,) true where f0 or a covariate is beyond the labels' range by over its width."""
-        rows = self._read(X=X, f0=f0)
+        rows = self.read_rows(X=X, f0=f0)
         return self._predictor().outside(rows.features, rows.f0)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, f0: Any = None) -> float:
         """R² of the predictions on the rows that have a label and an f0."""
-        rows = self._read(X=X, f0=f0, y=y, sample_weight=sample_weight)
+        rows = self.read_rows(X=X, f0=f0, y=y, sample_weight=sample_weight)
         predictions = self._predictor().predictions(rows.features, rows.f0)
         known = np.isfinite(rows.labels + predictions)
         if not known.any():
@@ -246,29 +293,70 @@ class ResidualRegressor(RegressorMixin, BlackBoxEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "errors_")
 
-    def _gate(self, prior: Prior, weighed: Fit) -> Gate:
-        units = int(self.training_.partitions[0].max()) + 1
-        evidence = (weighed.log_evidence, units, self.threshold, prior.odds, weighed.at_cap)
-        return Gate(*evidence, weighed.ordinary_log_evidence)
+    @property
+    def _has_noise_model(self) -> bool:
+        return self.noise != "normal" or bool(self.training_.label_error.any())
 
-    def _sample(self, prior: Prior, fit: Fit, error: Floats, rng: np.random.Generator) -> None:
-        """Run NUTS. With normal noise alone it samples the posterior that already predicts."""
-        if self.noise == "normal" and not error.any():
-            self.chains_ = sampled.sample_mixture(prior, self.training_, self.draws, rng)
-        else:
-            self.chains_, self.posterior_, self.training_ = sampled.sample_noise_model(
-                prior, fit, self.training_, self.noise, error, self.draws, rng
+    def _refits(self, priors: Sequence[Prior], gate: Gate | None) -> Iterator[Self]:
+        """Copies fitted to `training_` under each prior, behind ``gate`` if it is given."""
+        training = self.training_
+        for shape, group in groupby(priors, lambda prior: replace(prior, amplitude=1.0, odds=1.0)):
+            alike = list(group)
+            structure = Structure.learn(shape, training.points, training.targets)
+            amplitudes = np.array([prior.amplitude for prior in alike])
+            gates = [gate] * len(alike) if gate else _gates(structure, training, amplitudes)
+            for prior, own in zip(alike, gates, strict=True):
+                model = copy.copy(self)
+                model._solve(prior, structure)
+                yield model._gated(prior, own)
+
+    def _solve(self, prior: Prior, structure: Structure) -> None:
+        fit, rng = structure.fit(prior.amplitude), np.random.default_rng(self.random_state)
+        self.posterior_, self.training_ = fit.posterior, self.training_.with_fit(fit)
+        self.noise_model_: NoiseModel | None = None
+        self.chains_: Chains | None = None
+        if self._has_noise_model:
+            found = sampled.sample_noise_model(
+                prior, fit, self.training_, self.noise, self.draws, rng
             )
-        self.convergence_ = self.chains_.convergence
+            self.noise_model_, self.chains_, self.posterior_, self.training_ = found
+        elif self.inference == "nuts":
+            solver = replace(structure.solver, amplitude=prior.amplitude)
+            self.chains_ = sampled.sample_scales(solver, self.draws, rng)
+        self.convergence_ = self.chains_.convergence if self.chains_ else None
+        if self.link_.is_log:
+            self.link_ = self.link_.smeared(self.training_, self.scales_.residual_scale)
+
+    def _gated(self, prior: Prior, gate: Gate) -> Self:
+        model = copy.copy(self)
+        model.prior = self.prior if prior == (self.prior or Prior()) else prior
+        model.gate_ = replace(gate, threshold=self.threshold, prior_odds=prior.odds)
+        scales, training = model.scales_, model.training_
+        lowest = (scales.floor - model.link_(training.f0)) / scales.residual_scale
+        model.errors_ = calibrate(model.gate_, training, lowest)
+        return model
 
     def _predictor(self) -> Predictor:
-        placement = Placement(self.scales_, self.domain_, self.time_column_)
-        return Predictor(self.link_, placement, self.posterior_, self.gate_.weight)
-
-    def _quantiles(self, level: float) -> Floats:
-        check_share(level, "level")
         check_is_fitted(self)
-        return np.array(error_quantiles(self.errors_, level))
+        placement = Placement(self.scales_, self.domain_, self.time_column_)
+        return Predictor(self.link_, placement, self.posterior_, self.gate_, self.errors_)
 
-    def _read(self, **arguments: Any) -> NewRows:
+    def read_rows(self, **arguments: Any) -> NewRows:
+        """``X``, ``f0`` and any other arguments of a call, as the fit read its own."""
         return self._call(**arguments).read(self.f0, self.encoder_, None)
+
+
+def _gates(structure: Structure, training: Training, amplitudes: Floats) -> list[Gate]:
+    mixture, points, tested = structure.mixture, training.points, training.tested
+    is_same = np.array_equal(tested, training.targets)
+    screening = structure.screening if is_same else screen(mixture, points, tested)
+    return weigh(
+        mixture, amplitudes, points, tested, screening, training.partitions, training.is_series
+    )
+
+
+def _numbers(given: ArrayLike, name: str) -> Floats:
+    try:
+        return np.asarray(given, dtype=float)
+    except (TypeError, ValueError):
+        raise InputError(f"{name} must be a number or a list of numbers, not {given!r}.") from None

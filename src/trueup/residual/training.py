@@ -8,7 +8,14 @@ from scipy.special import logsumexp
 from trueup.arrays import Bools, Floats, Ints
 from trueup.errors import InputError
 from trueup.inputs.features import location_and_scale
-from trueup.residual.regression.kernels import Points
+from trueup.inputs.sample import Sample
+from trueup.residual.prior import Prior
+from trueup.residual.regression.basis import choose_basis
+from trueup.residual.regression.fitting import Fit
+from trueup.residual.regression.points import Points
+from trueup.residual.regression.posterior import Posterior
+from trueup.residual.regression.screening import trend_at
+from trueup.residual.regression.solver import Solver, discounted
 from trueup.storage import storable
 
 # Beside the mean label, amounts below this share count as "about nothing" under the log link.
@@ -53,6 +60,13 @@ class Link:
 
     def inverse(self, linked: Floats) -> Floats:
         return np.maximum(np.exp(linked) - self.shift, 0) if self.is_log else linked
+
+    def of_limit(self, values: Floats) -> Floats:
+        """The link of any values, with minus infinity for those that no label can be as low as."""
+        if not self.is_log:
+            return values
+        with np.errstate(divide="ignore"):
+            return np.where(values < 0, -np.inf, np.log(np.abs(values) + self.shift))
 
     def smeared(self, training: "Training", residual_scale: float) -> "Link":
         """With the step from a mean logarithm to a mean, fitted to held-out errors."""
@@ -118,10 +132,16 @@ class Training:
         The residuals after the link, in units of `Scales.residual_scale`.
     tested : (n,)
         The residuals behind the gate; `targets`, but for a log link or known label errors.
-    held_out, spread : (n,)
-        Each target as predicted from the other labels, and the size of that prediction's error.
+    label_error : (n,)
+        Each target's known standard error.
     is_random : (n,)
         False for chosen labels.
+    is_series
+        Whether the labels' times were declared to matter.
+    held_out, spread : (n,)
+        Each target as predicted from the other labels, and the size of that prediction's error.
+    trend, noise_shape
+        The fit's prior mean as in `Posterior`, and the (n,) relative noise that weighed the labels.
     """
 
     rows: Ints
@@ -132,18 +152,73 @@ class Training:
     partitions: list[Ints]
     targets: Floats
     tested: Floats
+    label_error: Floats
+    is_random: Bools
+    is_series: bool
     wild: Bools
     held_out: Floats
     spread: Floats
-    is_random: Bools
+    trend: Floats
+    noise_shape: Floats
+
+    @classmethod
+    def of(cls, known: Sample, link: Link, scales: Scales, points: Points) -> "Training":
+        """Before any fit, when f0 alone predicts the labels."""
+        count, residuals = len(known), link(known.labels) - link(known.f0)
+        error = np.zeros(count) if known.label_error is None else known.label_error
+        targets = residuals / scales.residual_scale
+        tested: Floats = targets
+        if link.is_log or error.any():
+            # Logs of labels fall short of the log of their mean, so relative errors are tested.
+            slope = link.slope(known.f0)
+            tested = _tested_residuals(slope * (known.labels - known.f0), slope * error)
+        return cls(
+            known.rows,
+            known.labels,
+            known.f0,
+            known.features.numeric,
+            points,
+            known.partitions(residuals),
+            targets,
+            tested,
+            label_error=error * link.slope(known.labels) / scales.residual_scale,
+            is_random=~known.chosen,
+            is_series=known.times is not None,
+            wild=np.zeros(count, dtype=bool),
+            held_out=np.zeros(count),
+            spread=np.ones(count),
+            trend=np.zeros(2),
+            noise_shape=np.ones(count),
+        )
 
     @property
-    def tamed(self) -> Floats:
-        """The targets, with each wild one replaced by what the other labels predict for it."""
-        return np.where(self.wild, self.held_out, self.targets)
+    def level(self) -> Floats:
+        """(n,) the trend at the labels."""
+        return trend_at(self.trend, self.points)
+
+    @property
+    def detrended(self) -> Floats:
+        """(n,) what the process is fitted to, with the others' prediction for each wild label."""
+        return np.where(self.wild, self.held_out, self.targets) - self.level
+
+    def with_fit(self, fit: Fit) -> "Training":
+        return replace(
+            self,
+            wild=fit.wild,
+            held_out=fit.held_out,
+            spread=fit.spread,
+            trend=fit.posterior.trend,
+            noise_shape=fit.noise_shape,
+        )
+
+    def solver(self, prior: Prior, posterior: Posterior) -> Solver:
+        """The closed form behind ``posterior``, at the cost of decomposing its kernel again."""
+        basis, noise = choose_basis(prior, self.points), discounted(self.noise_shape, self.wild)
+        solver = Solver.of(posterior.process.kernel, self.points, basis, self.detrended, noise)
+        return replace(solver, amplitude=prior.amplitude)
 
 
-def tested_residuals(differences: Floats, label_error: Floats) -> Floats:
+def _tested_residuals(differences: Floats, label_error: Floats) -> Floats:
     """What the gate tests: residuals of about unit size, shrunk where a label is known to be noisy.
 
     The weights depend on sizes alone, never on signs, so the evidence stays valid.

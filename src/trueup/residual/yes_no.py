@@ -19,7 +19,7 @@ def two_values(labels: Floats, black_box: Floats) -> Floats | None:
     return values if is_yes_no else None
 
 
-def yes_no_gate(sample: Sample, values: Floats, random_state: int | None) -> Gate:
+def yes_no_gate(sample: Sample, values: Floats) -> Gate:
     """The evidence against f0 as the chance of the second of the labels' two ``values``."""
     chance = (sample.f0 - values[0]) / np.ptp(values)
     as_classes = replace(
@@ -28,4 +28,4 @@ def yes_no_gate(sample: Sample, values: Floats, random_state: int | None) -> Gat
         labels=np.where(sample.labelled, sample.labels == values[1], -1),
         f0=np.column_stack([1 - chance, chance]),
     )
-    return gate_alone(ResidualClassifier(sampling="random", random_state=random_state), as_classes)
+    return gate_alone(ResidualClassifier(sampling="random"), as_classes)

@@ -1,20 +1,20 @@
 """`estimate_class_prior`: the pool's class shares, from f0's confusion on the labels."""
 
 from dataclasses import replace
-from functools import cache
 from typing import Any
 
 import numpy as np
 
 from trueup.arrays import Floats
-from trueup.errors import InputError, NumericalError
+from trueup.errors import InputError
 from trueup.inputs.outcomes import CLASSIFICATION
 from trueup.inputs.reading import Reading, read_sample
+from trueup.residual import nuts
 from trueup.rewrite.class_prior import ClassPrior, PriorSource, check_sampling
 
 MAX_CLASSES = 30
-_CHAINS, _WARMUP, _DRAWS = 2, 400, 500
-_MAX_RHAT = 1.2
+_DRAWS = 400
+_REMEDY = "Label more rows of each class, or state the prior with ClassPrior.dirichlet."
 
 
 def estimate_class_prior(
@@ -64,7 +64,9 @@ def estimate_class_prior(
     pool = np.bincount(predicted[~labelled] % verdicts, minlength=verdicts)
     flat = np.ones(count)
     counts = np.bincount(data.labels[labelled], minlength=count) * (sampling == "random")
-    draws, diverging = _posterior(flat + counts, confusion, pool.astype(float), random_state)
+    given = {"share_counts": flat + counts, "confusion_counts": confusion, "pool": 1.0 * pool}
+    chains = nuts.sample(_model, given, _DRAWS, random_state, remedy=_REMEDY)
+    draws, diverging = chains.flat_sites, chains.stats["diverging"]
     rates = draws["confusion"][..., :count]
     source = PriorSource(
         data.labels, predicted, flat, rates, diverging, confusion_strength, sampling
@@ -82,40 +84,3 @@ def _model(share_counts: Floats, confusion_counts: Floats, pool: Floats) -> None
     share = numpyro.sample("share", Dirichlet(share_counts))
     confusion = numpyro.sample("confusion", Dirichlet(confusion_counts).to_event(1))
     numpyro.factor("pool", jnp.dot(pool, jnp.log(share @ confusion)))
-
-
-@cache
-def _chain() -> Any:
-    """One chain as a compiled function, so that later calls with as many classes are quick."""
-    import jax
-    from numpyro.infer import MCMC, NUTS
-
-    def run(key: Any, *counts: Floats) -> Any:
-        kernel = NUTS(_model, target_accept_prob=0.9)
-        sampler = MCMC(kernel, num_warmup=_WARMUP, num_samples=_DRAWS, progress_bar=False)
-        sampler.run(key, *counts)
-        return sampler.get_samples(), sampler.get_extra_fields()["diverging"]
-
-    return jax.jit(run)
-
-
-def _posterior(
-    share_counts: Floats, confusion_counts: Floats, pool: Floats, seed: int
-) -> tuple[dict[str, Floats], np.ndarray]:
-    import jax
-    from numpyro.diagnostics import split_gelman_rubin
-
-    with jax.enable_x64(True):
-        keys = jax.random.split(jax.random.key(seed), _CHAINS)
-        chains = jax.device_get(
-            [_chain()(key, share_counts, confusion_counts, pool) for key in keys]
-        )
-    draws = {name: np.concatenate([chain[0][name] for chain in chains]) for name in chains[0][0]}
-    diverging = np.array([chain[1] for chain in chains])
-    rhat = split_gelman_rubin(draws["share"].reshape(_CHAINS, _DRAWS, -1)).max()
-    if not rhat < _MAX_RHAT:
-        raise NumericalError(
-            f"The sampler's chains disagree about the class shares (R-hat {rhat:.2f}). "
-            "Label more rows of each class, or state the prior with ClassPrior.dirichlet."
-        )
-    return draws, diverging

@@ -56,7 +56,7 @@ class SelectiveClassifier(ClassifierMixin, BlackBoxEstimator):
         confidence: float = 0.9,
         f0: Any = None,
         classes: Any = None,
-        threshold: float = 0.75,
+        threshold: float | None = 0.75,
         sampling: str = "auto",
         class_prior: Any = None,
         logits: bool = False,

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from trueup.storage import regression_migration as regression
 from trueup.storage.records import Record, rewritten
 
 type Values = dict[str, Any]
@@ -95,4 +96,6 @@ def _classifier_with_sample(values: Values) -> Values:
 _CHANGED_IN_3: dict[str, Callable[[Values], Values]] = {
     "feature_encoder": _encoder_with_schema,
     "classifier": _classifier_with_sample,
+    "kernel": regression.kernel_as_terms,
+    "regressor": regression.with_one_posterior,
 }

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
 import trueup
@@ -31,6 +32,7 @@ from trueup.pools.sources import (
     with_embeddings,
 )
 from trueup.reporting.files import check_format, has_types, write_table
+from trueup.workflow.forecasts import Forecasts
 from trueup.workflow.outputs import PREFIX, protect_inputs, protect_labels, refuse_own_columns
 from trueup.workflow.passing import as_values, for_file
 
@@ -62,6 +64,8 @@ def predict(
     f0: Any = None,
     embeddings: Any = None,
     level: float = 0.9,
+    quantiles: ArrayLike | None = None,
+    exceeds: ArrayLike | None = None,
     scheduler: Any = None,
     verbose: bool = False,
 ) -> Any:
@@ -79,6 +83,9 @@ def predict(
         array of its values.
     embeddings
         An array or a ``.npy`` file, if the model was fitted with one.
+    quantiles, exceeds
+        For regression: further quantiles of a new label to write, and values for which to write
+        the chance that it is above them.
     scheduler
         A Dask scheduler's address, or a client, to do the work.
 
@@ -93,7 +100,8 @@ def predict(
         protect_inputs(Path(out), saved, table, embeddings)
         protect_labels(Path(out), f"{PREFIX}prediction")
     model = load(saved) if saved else model
-    _refuse_unused(model, embeddings, level)
+    forecasts = Forecasts.of(level, quantiles, exceeds)
+    _refuse_unused(model, embeddings, forecasts)
     with connected(scheduler, verbose) as runner:
         values = None if _names_columns(f0) else f0
         given = {"table": table, "f0": values, "embeddings": embeddings}
@@ -102,7 +110,7 @@ def predict(
             table, runner, embeddings=None if is_dask(embeddings) else embeddings
         )
         vectors = open_embeddings(pool, embeddings)
-        job = Prediction.of(model, pool, f0 if values is None else values, vectors, level)
+        job = Prediction.of(model, pool, f0 if values is None else values, vectors, forecasts)
         if out is None and is_dask(table):
             return job.lazily()
         if out is None:
@@ -127,10 +135,18 @@ def _names_columns(f0: Any) -> bool:
     return f0 is None or is_name(f0) or (is_list and all(map(is_name, f0)))
 
 
-def _refuse_unused(model: Any, embeddings: Any, level: float) -> None:
+def _refuse_unused(model: Any, embeddings: Any, forecasts: Forecasts) -> None:
     check_is_fitted(model)
-    if level != 0.9 and not hasattr(model, "predict_interval"):
-        raise InputError("level= is for intervals, and this model predicts classes. Leave it out.")
+    asked = {
+        "level": forecasts.level != 0.9,
+        "quantiles": forecasts.quantiles,
+        "exceeds": forecasts.exceeds,
+    }
+    for name in (name for name, value in asked.items() if value):
+        if not hasattr(model, "predict_interval"):
+            raise InputError(
+                f"{name}= is for numbers, and this model predicts classes. Leave it out."
+            )
     names = [column.name for column in _schema(model).columns]
     has_embeddings = f"{EMBEDDING_PREFIX}0]" in names
     if embeddings is not None and not has_embeddings and any(isinstance(n, str) for n in names):
@@ -146,7 +162,7 @@ class _Predictor:
 
     model: Any
     f0_names: list[Any]
-    level: float
+    forecasts: Forecasts
     telling: pd.DataFrame | None
     parsed: pd.DataFrame | None
 
@@ -159,7 +175,7 @@ class _Predictor:
             X = stacked([X, self.telling])
             vectors, f0 = (a if a is None else np.concatenate([a, a[-1:]]) for a in (vectors, f0))
         X, named = _with_named_f0(with_embeddings(X, vectors), self.model, self.f0_names)
-        added = prediction_columns(self.model, X, named if f0 is None else f0, level=self.level)
+        added = prediction_columns(self.model, X, named if f0 is None else f0, self.forecasts)
         added = added.iloc[: len(table)].set_axis(table.index)
         return pd.concat([table, added], axis=1) if table is chunk else added
 
@@ -173,7 +189,9 @@ class Prediction:
     beside: tuple[Pool | None, Pool | None]
 
     @classmethod
-    def of(cls, model: Any, pool: Pool, f0: Any, vectors: Pool | None, level: float) -> Self:
+    def of(
+        cls, model: Any, pool: Pool, f0: Any, vectors: Pool | None, forecasts: Forecasts
+    ) -> Self:
         has_values = not _names_columns(f0)
         header = pd.Index([] if pool.columns is None else pool.columns)
         refuse_own_columns(header)
@@ -187,7 +205,7 @@ class Prediction:
             used = {*map(name_key, [*getattr(model, "feature_names_in_", header), *names])}
             telling = telling_row(pool, [name for name in header if name_key(name) in used])
         values = array_beside(pool, f0, "f0") if has_values else None
-        return cls(pool, _Predictor(model, names, level, telling, parsed), (vectors, values))
+        return cls(pool, _Predictor(model, names, forecasts, telling, parsed), (vectors, values))
 
     def chunks(self) -> Iterator[pd.DataFrame]:
         return self.pool.map(self.predictor, "Predicting", beside=self.beside)
@@ -217,10 +235,10 @@ class Prediction:
             )
 
 
-def prediction_columns(model: Any, X: pd.DataFrame, f0: Any, *, level: float) -> pd.DataFrame:
+def prediction_columns(model: Any, X: pd.DataFrame, f0: Any, forecasts: Forecasts) -> pd.DataFrame:
     """The ``trueup_`` columns for these rows; empty cells where f0 is missing."""
     if hasattr(model, "predict_interval"):
-        return model.predict_frame(X, f0, level=level).add_prefix(PREFIX)
+        return forecasts.columns(model, model.read_rows(X=X, f0=f0)).set_axis(X.index)
     return class_columns(model, model.predict_proba(X, *([] if f0 is None else [f0]))).set_axis(
         X.index
     )

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from trueup.diagnostics.comparison import compare_classification, compare_regression
 from trueup.errors import InputError
@@ -31,8 +32,9 @@ from trueup.rewrite.evaluation import estimates_of
 from trueup.selective.classifier import SelectiveClassifier
 from trueup.sheet import LABEL
 from trueup.storage import PathLike, replacing_together
+from trueup.workflow.forecasts import Forecasts
 from trueup.workflow.labels import Labels, blanks_of, listed_sheets
-from trueup.workflow.outputs import PREFIX, protect_inputs, protect_run, refuse_own_columns
+from trueup.workflow.outputs import protect_inputs, protect_run, refuse_own_columns
 from trueup.workflow.prediction import class_columns
 from trueup.workflow.source import Held, Source
 
@@ -62,8 +64,10 @@ def run(
     logits: bool = False,
     prior: Prior | None = None,
     link: str = "identity",
-    threshold: float = 0.75,
+    threshold: float | None = 0.75,
     level: float = 0.9,
+    quantiles: ArrayLike | None = None,
+    exceeds: ArrayLike | None = None,
     max_error: float = 0.1,
     confidence: float = 0.9,
     missing: Missing = None,
@@ -104,6 +108,9 @@ def run(
         A second black box, named like ``f0``, to compare f0 with.
     level
         The coverage of every interval.
+    quantiles, exceeds
+        For regression: further quantiles of a new label to write, and values for which to write
+        the chance that it is above them.
     sample
         For a table too large to hold: fit and report on the labelled rows and this many others,
         drawn at random. predictions.csv still gets every row, a chunk at a time.
@@ -114,6 +121,7 @@ def run(
         Print each column's role before fitting, and show progress.
     """
     check_share(level, "level")
+    forecasts = Forecasts.of(level, quantiles, exceeds)
     if seed < 0:
         raise InputError(f"seed must be zero or more, not {seed}.")
     sample = _CLUSTER_SAMPLE if sample is None and scheduler is not None else sample
@@ -159,15 +167,20 @@ def run(
 
         shared = {"f0": black_box, "categorical": categories, "missing": missing}
         shared |= {"threshold": threshold, "random_state": seed}
-        for_numbers = {"prior": prior, "link": link}
+        for_numbers: dict[str, Any] = {"prior": prior, "link": link}
         for_classes: dict[str, Any] = {"classes": classes, "logits": logits}
         for_classes |= {"max_error": max_error, "confidence": confidence}
+        if problem.task != REGRESSION:
+            for_numbers |= {
+                "quantiles": forecasts.quantiles or None,
+                "exceeds": forecasts.exceeds or None,
+            }
         model = _model(problem, shared, for_numbers, for_classes)
         with progress_bar(5, verbose) as advance:
-            result = _findings(source, held, problem, model, level, advance)
+            result = _findings(source, held, problem, model, forecasts, advance)
             if out is not None:
                 advance("Writing the report", 4)
-                _write(result, source.all_predictions(result, held), Path(out))
+                _write(result, source.all_predictions(result, held, forecasts), Path(out))
     return result
 
 
@@ -192,15 +205,16 @@ def _findings(
     held: Held,
     problem: Sample,
     model: ResidualRegressor | SelectiveClassifier,
-    level: float,
+    forecasts: Forecasts,
     advance: Advance,
 ) -> Run:
     alone, seed = replace(problem, versus=None, versus_encoder=None), model.random_state or 0
+    level = forecasts.level
     advance("Fitting", 0)
     model.fit_sample(alone)
     advance("Predicting", 1)
     if isinstance(model, ResidualRegressor):
-        added, trained = model.predict_rows(alone, level).add_prefix(PREFIX), alone.usable
+        added, trained = forecasts.columns(model, alone), alone.usable
         advance("Comparing with f0", 2)
         comparison = compare_regression(alone, model, level, seed)
     else:

@@ -18,6 +18,7 @@ from trueup.pools.sources import pool_beside, with_embeddings
 from trueup.reporting.findings import Run
 from trueup.reporting.provenance import data_hash
 from trueup.sheet import LABEL
+from trueup.workflow.forecasts import Forecasts
 from trueup.workflow.labels import Labels
 from trueup.workflow.passing import as_values, for_file
 from trueup.workflow.prediction import Prediction
@@ -84,7 +85,7 @@ class Source:
         used = used.assign(trueup_label=y)
         return table, data_hash(typed_table(used) if self.pool.origin else used)
 
-    def all_predictions(self, run: Run, held: Held) -> Iterator[pd.DataFrame]:
+    def all_predictions(self, run: Run, held: Held, forecasts: Forecasts) -> Iterator[pd.DataFrame]:
         """The columns of ``run.predictions`` for every row, with the table's cells as written."""
         if len(held.rows) == len(self.pool):
             added = run.predictions.iloc[:, held.table.shape[1] :]
@@ -94,7 +95,7 @@ class Source:
         trained[held.rows] = run.predictions.trueup_in_sample
         added = {"trueup_in_sample": trained} | ({LABEL: self.labels.y.array} if held.marks else {})
         start = 0
-        for chunk in Prediction.of(run.model, self.pool, None, self.vectors, run.level).chunks():
+        for chunk in Prediction.of(run.model, self.pool, None, self.vectors, forecasts).chunks():
             here = slice(start, start := start + len(chunk))
             chunk = chunk.assign(**{name: column[here] for name, column in added.items()})
             yield for_file(chunk, self.pool)

@@ -9,20 +9,19 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import trueup
+from tests.residual.regression.rows import full_kernel, make_points
 from trueup import InputError, Prior, ResidualRegressor
 from trueup.residual.nystrom import times_lower
 from trueup.residual.regression import spectrum
 from trueup.residual.regression.basis import choose_basis
-from trueup.residual.regression.expansion import Expansion
-from trueup.residual.regression.kernels import Kernel, Points, length_scales, prior_kernels
+from trueup.residual.regression.fitting import Structure
+from trueup.residual.regression.kernels import Expansion, length_scales, prior_kernels, summed
 from trueup.residual.regression.mixture import Mixture
-from trueup.residual.regression.posterior import fit_residual
+from trueup.residual.regression.points import Pairs
 
 
-def make_points(rows, seed=0, levels=3):
-    rng = np.random.default_rng(seed)
-    numbers = rng.normal(size=(rows, 2))
-    return Points(numbers, numbers, rng.integers(levels, size=(rows, 1)), rng.normal(size=rows))
+def matern_kernels(points):
+    return [kernel for kernel in prior_kernels(Prior(), points)[0] if kernel.matern]
 
 
 def table(rows, seed=0):
@@ -73,20 +72,20 @@ def test_gate_seldom_opens_on_a_basis_when_f0_is_right():
 @pytest.mark.parametrize("noise", [0.3, 0.003])
 def test_single_precision_features_give_the_double_precision_fit(noise, monkeypatch):
     points = make_points(2000)
-    kernel = prior_kernels(Prior(), 2, 1)[0][-1]
+    kernel = matern_kernels(points)[-1]
     targets = np.sin(points.position[:, 0]) + np.random.default_rng(1).normal(0, noise, 2000)
     fits = []
     for most_double, dtype in ((2000, np.float64), (0, np.float32)):
         monkeypatch.setattr(spectrum, "_MOST_DOUBLE_LABELS", most_double)
         decomposed = spectrum.decompose(kernel, points, np.arange(200))
         assert decomposed.vectors.dtype == dtype
-        weights = Mixture([decomposed], np.ones(1), 1.0).smooth(targets).coefficients[0]
+        weights = Mixture([decomposed], np.ones(1), 1.0).smooth(targets).mean[0].coefficients
         fits.append(kernel(points, points[:200]) @ weights)
     assert np.std(fits[0] - fits[1]) < 0.02 * noise
 
 
 def test_nystrom_drops_repeated_rows_and_matches_its_definition():
-    points, kernel = make_points(60)[np.r_[0, 0, 0:60]], prior_kernels(Prior(), 2, 1)[0][-2]
+    points, kernel = make_points(60)[np.r_[0, 0, 0:60]], matern_kernels(make_points(60))[-2]
     found = spectrum.decompose(kernel, points, np.arange(30), rank=20)
     cross, own = kernel(points, points[2:20]), kernel(points[2:20], points[2:20])
     expected = cross @ np.linalg.solve(own, cross.T)
@@ -96,7 +95,7 @@ def test_nystrom_drops_repeated_rows_and_matches_its_definition():
 
 def test_every_level_gets_a_basis_row():
     points = make_points(3000, levels=40)
-    basis = choose_basis(Prior(basis_size=80), points, np.random.default_rng(0))
+    basis = choose_basis(Prior(basis_size=80), points)
     assert len(set(basis)) == 80
     assert len(np.unique(points.codes[basis])) == 40
 
@@ -109,7 +108,7 @@ def test_impossible_basis_sizes_are_refused(size):
 
 def test_a_basis_beyond_memory_is_refused_with_the_size_that_fits():
     with pytest.raises(InputError, match="at most 2,000"):
-        choose_basis(Prior(basis_size=4000), make_points(100_000), np.random.default_rng(0))
+        choose_basis(Prior(basis_size=4000), make_points(100_000))
 
 
 def test_length_scales_shorten_only_where_labels_are_dense():
@@ -130,12 +129,11 @@ def test_panels_give_the_whole_triangular_product(rows, columns):
 def test_expansion_is_the_sum_of_its_kernels(smoothness):
     basis, new = make_points(20), make_points(30, seed=1, levels=7)
     new = replace(new, codes=new.codes - 1, time=np.r_[np.nan, new.time[1:]])
-    own = Kernel(0.3, np.r_[0.2, 0.1], np.r_[0.4], 0.9, np.r_[0.5, 2, 0.3], smoothness, 0.2, 3.0)
-    kernels = [*prior_kernels(Prior(smoothness=smoothness), 2, 1)[0], own]
-    weights = np.random.default_rng(2).normal(size=(len(kernels), 20, 2))
-    weights[:-1, 12:] = 0.0
+    kernels = [*prior_kernels(Prior(smoothness=smoothness), basis)[0], full_kernel(smoothness)]
+    weights = np.random.default_rng(2).normal(size=(len(kernels), 20))
     expected = sum(kernel(new, basis) @ each for kernel, each in zip(kernels, weights, strict=True))
-    np.testing.assert_allclose(Expansion.of(kernels, basis, weights)(new), expected, atol=1e-9)
+    found = summed(map(Expansion, kernels, weights), basis)(Pairs(new, basis))
+    np.testing.assert_allclose(found, expected, atol=1e-9)
 
 
 @pytest.mark.parametrize("noise", [0.5, 0.02, 1e-5])
@@ -145,18 +143,22 @@ def test_intervals_are_within_rounding_of_the_plain_formula_in_any_batch(noise):
     )
     rng = np.random.default_rng(3)
     targets = np.sin(points.position[:, 0]) + rng.normal(0, noise, 150)
-    fitted = fit_residual(Prior(), points, targets, [np.arange(150)], rng).posterior
-    covariances = np.array([kernel(new, fitted.basis) for kernel in fitted.kernels])
-    mean, logs = (np.einsum("kij,kj->i", covariances, w) for w in (fitted.mean, fitted.log_spread))
-    explained = np.sum((covariances[-1] @ fitted.explained) ** 2, axis=1)
-    variance = np.maximum(fitted.ratio * fitted.kernels[-1].variance(new) - explained, 0)
-    spread = fitted.noise * np.exp(np.clip(logs, *fitted.spread_range)) * np.sqrt(1 + variance)
-    found = np.array(fitted.correction_and_spread(new))
+    fitted = Structure.learn(Prior(), points, targets).fit(1.0).posterior
+    process, own = fitted.process, fitted.noise
+    cross = process.kernel(new, points)
+    mean = cross @ process.coefficients + fitted.trend @ [np.ones(700), new.linear[:, 0]]
+    logs = sum(each.kernel(new, points) @ each.coefficients for each in own.log_spread)
+    ratios = np.exp(np.clip(logs, *own.limits))
+    explained, added = (
+        np.sum((cross @ f) ** 2, axis=1) for f in (process.explained, process.added)
+    )
+    variance = np.maximum(process.kernel.variance(new) - explained, 0) + added
+    spread = np.hypot(own.size * ratios, np.sqrt(variance) * ratios**own.coupling)
+    found, alone = (np.array([m.mean, m.spread]) for m in map(fitted.moments, (new, new[333:334])))
     assert (np.abs(found - [mean, spread]) < 0.005 * spread).all()
-    alone = np.ravel(fitted.correction_and_spread(new[333:334]))
     # Some BLAS kernels round single precision differently by a row's place in the block.
-    np.testing.assert_allclose(alone, found[:, 333], atol=1e-3 * spread[333])
-    assert fitted.correction(new[333:334]) == pytest.approx(fitted.correction(new)[333], rel=1e-9)
+    np.testing.assert_allclose(alone[:, 0], found[:, 333], atol=1e-3 * spread[333])
+    assert fitted.mean(new[333:334]) == pytest.approx(fitted.mean(new)[333], rel=1e-9)
 
 
 @pytest.mark.parametrize(("bias", "least", "most"), [(0.6, 0.4, 0.85), (20.0, 0.995, 1.0)])

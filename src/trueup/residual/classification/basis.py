@@ -140,7 +140,7 @@ class Basis:
                 coordinates["linear"] = np.hstack([numbers, categories]) / self._length(numbers)
         effects = candidate_effects(numbers, categories, f0.shape[1], bend=not self.is_embedding)
         kernels = {
-            name: _kernel(name, coordinates[name], points, stretch)
+            name: kernel_matrix(name, coordinates[name] @ points.T, stretch)
             for name, points in (coordinates if others is None else others).items()
         }
         candidates = (effects - self.centre) / self.scale
@@ -159,7 +159,9 @@ class Basis:
             # The other kernels lose little on fewer rows. All become exact as the basis grows.
             share = 1.0 if name in _DETAILED else max(len(points) / len(f0), _LEAST_SHARE)
             points = points[: math.ceil(share * len(points))]
-            kernels[name], needed = LowRank.empty(_kernel(name, points, points, stretch), len(f0))
+            kernels[name], needed = LowRank.empty(
+                kernel_matrix(name, points @ points.T, stretch), len(f0)
+            )
             coordinates[name] = points[needed]
         design = Design(
             np.empty_like(f0),
@@ -201,8 +203,8 @@ class Basis:
         return unit_length(np.hstack([unit_length(numbers), unit_length(categories) / 2]))
 
 
-def _kernel(name: str, points: Floats, others: Floats, stretch: float) -> Floats:
-    matrix = points @ others.T
+def kernel_matrix(name: str, matrix: Floats, stretch: float) -> Floats:
+    """The kernel, from the inner products of its coordinates. Overwrites them."""
     if name not in _DECAY:
         return matrix
     # Between unit vectors, |a - b|² = 2 - 2 a·b.

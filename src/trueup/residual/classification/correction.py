@@ -72,10 +72,14 @@ class Correction:
 
     def probabilities(self, design: Design, offsets: Floats | float = 0.0) -> Floats:
         """(rows, classes) predictions for rows whose logits carry ``offsets``."""
+        return self.combine(design.logits + offsets, self.terms(design))
+
+    def terms(self, design: Design) -> Floats:
+        """(terms, rows, classes) what each weight multiplies."""
         names = [*design.kernels, "smooth"][: len(self.duals)]
         means = [design.kernels[name] @ dual for name, dual in zip(names, self.duals, strict=True)]
         means.append(design.candidates @ self.slopes)
-        return self.combine(design.logits + offsets, np.concatenate([design.directions, means]))
+        return np.concatenate([design.directions, means])
 
     def combine(self, logits: Floats, terms: Floats) -> Floats:
         """Add (terms, rows, classes) to the logits, averaging over the weights' posterior."""
@@ -166,7 +170,7 @@ class ClassTraining:
     expected_bias : (classes,)
         The centre of the biases' prior: the log ratio of stated class shares to f0's.
     amplitude
-        Scales the prior of the weights and biases, for checking how much it matters.
+        Scales the prior of the weights and biases.
     mode_kernel
         The smooth kernel, if there are labels enough to make its posterior mode a term.
     """

@@ -12,6 +12,8 @@ from trueup.residual.classification.correction import TRIAL, ClassTraining
 from trueup.residual.classification.logits import LOWEST_FLOOR
 
 FOLDS = 5
+# What the gate rests on is shuffled alike in every fit, so that no seed can move the verdict.
+FIXED_SEED = 1826701615
 # Beyond this the gate's probability is 1 to nine digits, so further blocks would change nothing.
 ENOUGH_EVIDENCE = 25.0
 _GROWTH = 1.25
@@ -55,9 +57,9 @@ def log_evidence(training: ClassTraining, f0: Floats, steps: Ints) -> float:
     return float(logsumexp(totals) - np.log(len(totals)))
 
 
-def shuffled(units: Ints, seed: int) -> Ints:
-    """The same units, numbered in a random order."""
-    return np.random.default_rng(seed).permutation(units.max() + 1)[units]
+def shuffled(units: Ints) -> Ints:
+    """The same units, numbered in a shuffled order."""
+    return np.random.default_rng(FIXED_SEED).permutation(units.max() + 1)[units]
 
 
 def honest_splits(sample: Sample, seed: int) -> Iterator[Split]:

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import softmax
 
 from trueup.arrays import Bools, Floats, Ints
+from trueup.errors import InputError
 from trueup.inputs.sample import Sample
 from trueup.residual.classification import evidence, sampling
 from trueup.residual.classification.basis import Basis, Coordinates, Design
@@ -14,6 +15,7 @@ from trueup.residual.classification.correction import TRIAL, ClassTraining, Corr
 from trueup.residual.classification.processes import LowRank
 from trueup.residual.classification.sets import SetCalibration
 from trueup.residual.gate import Gate
+from trueup.residual.prior import Prior
 
 
 @dataclass(frozen=True)
@@ -35,13 +37,13 @@ class LabelSet:
 
     @classmethod
     def of(
-        cls, sample: Sample, basis: Basis, basis_rows: Ints | None, stretch: float = 1.0
+        cls, sample: Sample, basis: Basis, basis_rows: Ints | None, prior: Prior
     ) -> tuple[Self, Coordinates]:
         """The labels, ready to fit, and the basis rows' coordinates under each kernel.
 
         The kernels are expanded on ``basis_rows``, or exact if that is None.
         """
-        features, f0, mode_kernel = sample.features, sample.f0, None
+        features, f0, mode_kernel, stretch = sample.features, sample.f0, None, stretch_of(prior)
         if basis_rows is None:
             design, coordinates = basis.design(features, f0, stretch=stretch)
         else:
@@ -51,7 +53,7 @@ class LabelSet:
                 mode_kernel = smooth
         units, offsets = sample.partitions()[0], np.zeros(f0.shape)
         training = ClassTraining(
-            design, sample.labels, units, offsets, 0.0, mode_kernel=mode_kernel
+            design, sample.labels, units, offsets, 0.0, prior.amplitude, mode_kernel
         )
         return cls(training, sample), coordinates
 
@@ -98,17 +100,17 @@ class LabelSet:
         )
         return replace(correction, bias=correction.bias + shift)
 
-    def gate(self, threshold: float, seed: int) -> Gate:
+    def gate(self, threshold: float | None, odds: float) -> Gate:
         """The evidence has to hold both for groups and for blocks of time: the weaker counts."""
         sample, is_timed = self.sample, self.sample.times is not None
         residuals = evidence.leading_residual(self.f0, self.training.labels) if is_timed else None
         orders = [
-            evidence.shuffled(units, seed) if units is sample.units else units
+            evidence.shuffled(units) if units is sample.units else units
             for units in sample.partitions(residuals)
         ]
         log_factor = min(evidence.log_evidence(self.training, self.f0, steps) for steps in orders)
         at_cap = log_factor > evidence.ENOUGH_EVIDENCE
-        return Gate(log_factor, int(orders[0].max()) + 1, threshold, at_cap=at_cap)
+        return Gate(log_factor, int(orders[0].max()) + 1, threshold, odds, at_cap)
 
     def terms(self) -> Terms:
         """The terms given every label."""
@@ -132,3 +134,16 @@ class LabelSet:
         weights = np.maximum(self.shares[labels], 1e-12) / counts[labels]
         unseen = self.shares[counts == 0].sum()
         return SetCalibration.fit(held_out[rows, labels], weights, groups, unseen)
+
+
+def stretch_of(prior: Prior) -> float:
+    """The factor on the kernels' length scales, from a prior that sets nothing else they lack."""
+    default = Prior()
+    for name in ("smoothness", "shape_weights", "relevance_spread", "basis_size"):
+        if getattr(prior, name) != getattr(default, name):
+            remedy = (
+                "Pass it to the classifier itself." if name == "basis_size" else "Leave it out."
+            )
+            raise InputError(f"Prior's {name} does not apply to a classifier. {remedy}")
+    logs = [np.log(each.length_scales).mean() for each in (prior, default)]
+    return float(np.exp(logs[0] - logs[1]))

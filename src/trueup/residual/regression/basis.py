@@ -6,14 +6,14 @@ from trueup.arrays import Ints
 from trueup.errors import InputError
 from trueup.residual.nystrom import MOST_EXACT_LABELS, basis_rows
 from trueup.residual.prior import Prior
-from trueup.residual.regression.kernels import Points
+from trueup.residual.regression.points import Points
 
 _DEFAULT_SIZE = 1000
 _MOST_FEATURE_VALUES = 200_000_000
 
 
-def choose_basis(prior: Prior, points: Points, rng: np.random.Generator) -> Ints | None:
-    """The basis rows in random order, or None for the exact fit. The labels play no part."""
+def choose_basis(prior: Prior, points: Points) -> Ints | None:
+    """The basis rows in a fixed shuffled order, or None for the exact fit. No label has a say."""
     labels, size = len(points), prior.basis_size
     if labels <= (size or MOST_EXACT_LABELS):
         return None
@@ -23,7 +23,7 @@ def choose_basis(prior: Prior, points: Points, rng: np.random.Generator) -> Ints
             f"A basis of {size:,} rows needs too much memory with {labels:,} labels. "
             f"Set Prior's basis_size to at most {_MOST_FEATURE_VALUES // labels:,}."
         )
-    return basis_rows(points.codes, size, rng)
+    return basis_rows(points.codes, size, np.random.default_rng(0))
 
 
 def fixed_rank(labels: int) -> int:

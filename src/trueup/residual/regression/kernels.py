@@ -1,173 +1,114 @@
-"""One family of covariance functions, and the members of it that the prior mixes."""
+"""Kernels as sums of terms, functions expanded in them, and the kernels that a prior mixes."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from trueup.arrays import Bools, Floats, Ints
+from trueup.arrays import Floats
 from trueup.residual.prior import Prior
+from trueup.residual.regression.paths import Paths
+from trueup.residual.regression.points import Pairs, Points
+from trueup.residual.regression.terms import Effects, FeatureTerm, Linear, Matern, Term, Waves
 from trueup.storage import storable
 
 _SCALE_STEP = 3.0
-
-
-@storable("points")
-@dataclass(frozen=True)
-class Points:
-    """Rows as the kernels see them.
-
-    Attributes
-    ----------
-    linear : (n, p)
-        Regressors of the linear term, bounded; f0 is the first.
-    position : (n, p)
-        Coordinates for the Matérn term.
-    codes : (n, c)
-        Category levels; -1 matches no labelled row.
-    time : (n,)
-        Standardised time, NaN where unknown.
-    """
-
-    linear: Floats
-    position: Floats
-    codes: Ints
-    time: Floats
-
-    def __len__(self) -> int:
-        return len(self.time)
-
-    def __getitem__(self, rows: Any) -> "Points":
-        return Points(self.linear[rows], self.position[rows], self.codes[rows], self.time[rows])
-
-    def matches(self, other: "Points") -> list[Bools]:
-        """For each category, the (n, len(other)) pairs of rows that share a level."""
-        pairs = zip(self.codes.T, other.codes.T, strict=True)
-        return [own[:, None] == theirs for own, theirs in pairs]
+# Of the curved shapes, this share is a curve in one number alone.
+_WAVE_SHARE = 0.2
+# More numbers than this are an embedding, whose dimensions mean nothing alone.
+MOST_WAVES = 64
 
 
 @storable("kernel")
 @dataclass(frozen=True)
 class Kernel:
-    """The variances of an offset, slopes, category effects, a Matérn term and a drift in time.
+    """The covariance function of a sum of independent terms, of which the first is `Linear`."""
 
-    Attributes
-    ----------
-    slopes : (p,)
-    effects : (c,)
-    relevance : (p + c,)
-        Weights in the Matérn term's squared distance: inverse squared length scales for the
-        numbers, then the cost of a mismatch in each category.
-    drift_rate
-        The drift's correlation over a time lag t is ``exp(-drift_rate * t)``.
-    """
+    terms: tuple[Term, ...]
 
-    offset: float
-    slopes: Floats
-    effects: Floats
-    matern: float
-    relevance: Floats
-    smoothness: float
-    drift: float = 0.0
-    drift_rate: float = 1.0
+    @classmethod
+    def sum(cls, kernels: Iterable["Kernel"]) -> "Kernel":
+        """Terms that differ only in their variances become one."""
+        merged: dict[type | int, Term] = {}
+        for term in (term for kernel in kernels for term in kernel.terms):
+            weights = term.weights(0)
+            key = type(term) if all(each.is_variance for each in weights) else id(term)
+            if key in merged:
+                names = (each.name for each in weights)
+                term = term.with_values(
+                    {name: getattr(term, name) + getattr(merged[key], name) for name in names}
+                )
+            merged[key] = term
+        return cls(tuple(merged.values()))
+
+    @property
+    def linear(self) -> Linear:
+        return next(term for term in self.terms if isinstance(term, Linear))
+
+    @property
+    def matern(self) -> Matern | None:
+        return next((term for term in self.terms if isinstance(term, Matern)), None)
 
     @property
     def is_linear(self) -> bool:
-        return not (self.matern or self.drift or self.effects.any())
+        return len(self.terms) == 1
 
-    def linear_features(self, points: Points) -> Floats:
-        """(n, q) features whose inner products are the offset and slope terms."""
-        used = self.slopes > 0
-        scaled = points.linear[:, used] * np.sqrt(self.slopes[used])
-        return np.column_stack([np.full(len(points), np.sqrt(self.offset)), scaled])
+    @property
+    def is_curved(self) -> bool:
+        return any(isinstance(term, Matern | Waves) for term in self.terms)
+
+    def features(self, points: Points) -> Floats | None:
+        """(n, q) features whose inner products are the kernel, if so few of them exist."""
+        terms = [term for term in self.terms if isinstance(term, FeatureTerm)]
+        if len(terms) < len(self.terms):
+            return None
+        variances = np.concatenate([term.feature_variances() for term in terms])
+        features = np.hstack([term.features(points) for term in terms])
+        return features[:, variances > 0] * np.sqrt(variances[variances > 0])
+
+    def scaled(self, factor: float) -> "Kernel":
+        return Kernel(tuple(term.scaled(factor) for term in self.terms))
 
     def variance(self, points: Points) -> Floats:
-        constant = self.offset + self.effects.sum() + self.matern + self.drift
-        return constant + points.linear**2 @ self.slopes
+        total = np.zeros(len(points))
+        for term in self.terms:
+            total += term.variance(points)
+        return total
 
-    def __call__(self, a: Points, b: Points, dtype: DTypeLike = np.float64) -> Floats:
+    def __call__(self, a: Points, b: Points) -> Floats:
         """The (len(a), len(b)) covariance. Pass the same object twice for a set with itself."""
-        return self.covariance(a, b, self.terms(a, b), dtype)
+        return self.covariance(Pairs(a, b))
 
-    def terms(self, a: Points, b: Points, *, with_slope: bool = False) -> "Terms":
-        terms = Terms(a.matches(b))
-        if self.matern:
-            distance = distances(a, b, 2 * self.smoothness * self.relevance, terms.matches)
-            terms.matern, terms.matern_slope = matern(distance, self.smoothness, with_slope)
-        if self.drift:
-            # A row without a time is far from every other.
-            terms.lag = np.fmin(self.drift_rate * np.abs(a.time[:, None] - b.time), 50.0)
-            if a is b:
-                np.fill_diagonal(terms.lag, 0.0)
-            terms.drift = np.exp(-terms.lag)
-        return terms
+    def covariance(self, pairs: Pairs, dtype: DTypeLike = np.float64) -> Floats:
+        total = self.terms[0].covariance(pairs, dtype)
+        for term in self.terms[1:]:
+            total += term.covariance(pairs, dtype)
+        return total
 
-    def curves(self, terms: "Terms") -> list[tuple[float, Floats]]:
-        """The variance and correlations of the Matérn term and of the drift, if they are there."""
-        pairs = ((self.matern, terms.matern), (self.drift, terms.drift))
-        return [pair for pair in pairs if pair[0]]
-
-    def covariance(
-        self, a: Points, b: Points, terms: "Terms", dtype: DTypeLike = np.float64
-    ) -> Floats:
-        covariance = a.linear.astype(dtype) @ (b.linear * self.slopes).astype(dtype).T
-        covariance += float(self.offset)
-        for variance, term in [*zip(self.effects, terms.matches, strict=True), *self.curves(terms)]:
-            if variance:
-                covariance += np.multiply(term, variance, dtype=dtype)
-        return covariance
+    def paths(self, basis: Points, count: int, rng: np.random.Generator) -> Paths:
+        """``count`` functions drawn from the prior."""
+        first, *others = (term.paths(basis, count, rng) for term in self.terms)
+        return lambda points: sum((paths(points) for paths in others), first(points))
 
 
-@dataclass
-class Terms:
-    """The unscaled pieces of a covariance matrix and of its gradient."""
+@storable("expansion")
+@dataclass(frozen=True)
+class Expansion:
+    """The function ``kernel(rows, basis) @ coefficients``, with (m,) coefficients."""
 
-    matches: list[Any]
-    matern: Any = None
-    matern_slope: Any = None
-    drift: Any = None
-    lag: Any = None
+    kernel: Kernel
+    coefficients: Floats
 
 
-def block_rows(centres: int) -> int:
-    """How many rows to take at once: their covariances fit the cache, yet fill a matrix product."""
-    return min(max(192, 192_000 // centres), 1024)
-
-
-def distances(
-    a: Points, b: Points, relevance: Floats, matches: list[Bools], dtype: DTypeLike = np.float64
-) -> Floats:
-    """(len(a), len(b)) distances whose squares have the weights ``relevance``."""
-    numbers = a.position.shape[1]
-    weights = relevance[:numbers]
-    # |a|² + |b|² - 2ab, with the norms folded into one matrix product.
-    left, right = np.ones((len(a), numbers + 2), dtype), np.ones((len(b), numbers + 2), dtype)
-    left[:, 2:], left[:, 0] = a.position, a.position**2 @ weights
-    right[:, 2:], right[:, 1] = b.position * (-2 * weights), b.position**2 @ weights
-    squared = left @ right.T
-    for cost, match in zip(relevance[numbers:].astype(dtype), matches, strict=True):
-        squared += cost * ~match
-    # Rounding can leave a zero slightly negative.
-    return np.sqrt(np.abs(squared, out=squared), out=squared)
-
-
-def matern(scaled: Floats, smoothness: float, with_slope: bool = False) -> tuple[Floats, Any]:
-    """Matérn correlation, and its derivative in the squared distance if asked for.
-
-    ``scaled`` is the distance times √(2 · smoothness), and is overwritten.
-    """
-    decay = np.negative(scaled)
-    np.exp(decay, out=decay)
-    if smoothness == 0.5:
-        # The derivative is unbounded at zero, where the distance has no gradient to pass on.
-        return decay, -0.5 * decay / np.maximum(scaled, 1e-4) if with_slope else None
-    if smoothness == 1.5:
-        scaled += 1
-        scaled *= decay
-        return scaled, -1.5 * decay if with_slope else None
-    slope = -5 / 6 * (1 + scaled) * decay if with_slope else None
-    return (1 + scaled + scaled**2 / 3) * decay, slope
+def summed(expansions: Iterable[Expansion], basis: Points) -> Callable[[Pairs], Floats]:
+    """The sum of the ``expansions``, as a function of new rows paired with ``basis``."""
+    parts = [
+        term.expanded(basis, each.coefficients[: len(basis)])
+        for each in expansions
+        for term in each.kernel.terms
+    ]
+    return lambda pairs: sum((part(pairs) for part in parts), np.zeros(len(pairs.a)))
 
 
 def length_scales(prior: Prior, dimensions: int, labels: int) -> list[float]:
@@ -180,41 +121,45 @@ def length_scales(prior: Prior, dimensions: int, labels: int) -> list[float]:
     return scales
 
 
-def prior_kernels(
-    prior: Prior, numbers: int, categories: int, labels: int = 0
-) -> tuple[list[Kernel], Floats]:
+def prior_kernels(prior: Prior, points: Points) -> tuple[list[Kernel], Floats]:
     """The fixed kernels, each of about unit variance, and their prior probabilities.
 
-    They depend on the table's shape alone, never on the labels' values.
+    They depend on the shape of ``points`` alone, never on the labels' values.
     """
+    numbers, categories = points.linear.shape[1], points.codes.shape[1]
     only_f0 = np.r_[1.0, np.zeros(numbers - 1)]
     dimensions = numbers + categories
     # f0 is usually a function of the covariates, and then adds no dimension to fill.
-    scales = length_scales(prior, max(dimensions - 1, 1), labels)
+    scales = length_scales(prior, max(dimensions - 1, 1), len(points))
 
     def kernel(f0: float, slopes: float, effects: float, curve: float, scale: float = 1) -> Kernel:
         effects = effects if categories else 0.0
-        total = 1 + f0 + slopes + effects + curve
-        return Kernel(
-            offset=1 / total,
-            slopes=(f0 * only_f0 + slopes / numbers) / total,
-            effects=np.full(categories, effects / max(categories, 1) / total),
-            matern=curve / total,
-            relevance=np.full(dimensions, 1 / (dimensions * scale**2)),
-            smoothness=prior.smoothness,
-        )
+        terms: list[Term] = [Linear(1.0, f0 * only_f0 + slopes / numbers)]
+        if effects:
+            terms.append(Effects(np.full(categories, effects / categories)))
+        if curve:
+            relevance = np.full(dimensions, 1 / (dimensions * scale**2))
+            terms.append(Matern(curve, relevance, prior.smoothness))
+        return Kernel(tuple(terms)).scaled(1 / (1 + f0 + slopes + effects + curve))
 
+    def wave(number: int) -> Kernel:
+        terms = (Linear(1.0, 0.3 * only_f0), Waves(2.0 * (np.arange(numbers) == number)))
+        return Kernel(terms).scaled(1 / 3.3)
+
+    offset, affine, linear, curved = prior.shape_weights
+    waves = [wave(number) for number in range(numbers) if numbers <= MOST_WAVES]
     shapes = [
-        [kernel(0, 0, 0, 0)],
-        [kernel(0.5, 0, 0, 0)],
-        [kernel(0.5, 1, 0, 0), *([kernel(0.5, 0.5, 1, 0)] if categories else [])],
-        [kernel(0.3, 0.3, 0.3, 2, scale) for scale in scales],
+        (offset, [kernel(0, 0, 0, 0)]),
+        (affine, [kernel(0.5, 0, 0, 0)]),
+        (linear, [kernel(0.5, 1, 0, 0), *([kernel(0.5, 0.5, 1, 0)] if categories else [])]),
+        (curved * (1 - _WAVE_SHARE * bool(waves)), [kernel(0.3, 0.3, 0.3, 2, s) for s in scales]),
+        (curved * _WAVE_SHARE, waves),
     ]
     weighted = [
         (member, weight / len(members))
-        for members, weight in zip(shapes, prior.shape_weights, strict=True)
+        for weight, members in shapes
         for member in members
-        if weight > 0
+        if weight
     ]
     weights = np.array([weight for _, weight in weighted])
     return [member for member, _ in weighted], weights / weights.sum()

@@ -1,12 +1,16 @@
 """The posterior over kernels and amplitudes, and the function that it averages to."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
-from scipy.special import logsumexp
 
-from trueup.arrays import Floats
-from trueup.residual.regression.spectrum import Amplitudes, Spectrum, log_bayes_factors
+from trueup.arrays import Floats, Ints
+from trueup.residual.prior import Prior
+from trueup.residual.regression.basis import fixed_rank
+from trueup.residual.regression.kernels import Expansion, prior_kernels
+from trueup.residual.regression.points import Points
+from trueup.residual.regression.spectrum import Amplitudes, Spectrum, decompose, log_bayes_factors
 
 _NEGLIGIBLE = 1e-4
 
@@ -21,8 +25,8 @@ class Smoothing:
         The mixture's evidence over that of pure noise.
     probabilities : (kernels, nodes)
         Posterior probability of each kernel and amplitude.
-    coefficients : (kernels, m)
-        The posterior mean is the sum of each kernel, at the basis points, times these.
+    mean
+        The posterior mean is the sum of these, on the basis points.
     held_out : (n,)
         Each target predicted from the others, at the posterior's kernels and amplitudes.
     inflation : (n,)
@@ -31,7 +35,7 @@ class Smoothing:
 
     log_bayes_factor: float
     probabilities: Floats
-    coefficients: Floats
+    mean: list[Expansion]
     held_out: Floats
     inflation: Floats
 
@@ -42,29 +46,46 @@ class Mixture:
 
     spectra: list[Spectrum]
     weights: Floats
-    amplitude: float
+    amplitude: float = 1.0
+
+    @classmethod
+    def of(
+        cls, prior: Prior, points: Points, basis: Ints | None = None, noise: Floats | None = None
+    ) -> "Mixture":
+        """The prior's fixed kernels, whatever its amplitude: exact, or on ``basis`` rows.
+
+        With ``noise`` they serve targets that are divided by it, as in `decompose`.
+        """
+        kernels, weights = prior_kernels(prior, points)
+        rank = fixed_rank(len(points))
+        return cls([decompose(kernel, points, basis, rank, noise) for kernel in kernels], weights)
 
     @property
+    def has_slope(self) -> bool:
+        """Whether the residual may be proportional to f0."""
+        return any(spectrum.kernel.linear.slopes[0] for spectrum in self.spectra)
+
+    @cached_property
     def amplitudes(self) -> Amplitudes:
         # Trapezoids converge geometrically once the step is below the posterior's spread.
         labels = len(self.spectra[0].vectors)
         return Amplitudes.half_cauchy(self.amplitude, max(0.025, min(0.25, labels**-0.5)))
 
     def log_joint(self, targets: Floats, amplitudes: Amplitudes) -> Floats:
-        """(kernels, nodes, columns): prior times Bayes factor, for each column of targets."""
-        factors = [log_bayes_factors(spectrum, amplitudes, targets) for spectrum in self.spectra]
-        return np.stack(factors) + np.log(self.weights)[:, None, None]
+        """(kernels, nodes): prior times Bayes factor, for (n,) targets."""
+        log_prior = np.log(self.weights)[:, None] + amplitudes.log_weights
+        if not targets.any():
+            return log_prior
+        ratios, column = amplitudes.ratios, targets[:, None]
+        return log_prior + [log_bayes_factors(each, ratios, column)[:, 0] for each in self.spectra]
 
     def smooth(self, targets: Floats, *, one_scale: bool = False) -> Smoothing:
-        """With ``one_scale``, the likeliest Matérn kernel stands in for all of them."""
+        """With ``one_scale``, the likeliest curved kernel stands in for all of them."""
         amplitudes = self.amplitudes
-        if targets.any():
-            log_joint = self.log_joint(targets[:, None], amplitudes)[..., 0]
-        else:
-            log_joint = np.log(self.weights)[:, None] + amplitudes.log_weights
-        evidence = float(logsumexp(log_joint))
+        log_joint = self.log_joint(targets, amplitudes)
+        evidence = float(np.logaddexp.reduce(log_joint, axis=None))
         probabilities = np.exp(log_joint - evidence)
-        curved = np.array([spectrum.kernel.matern > 0 for spectrum in self.spectra])
+        curved = np.array([spectrum.kernel.is_curved for spectrum in self.spectra])
         support = probabilities.sum(axis=1) * curved
         if one_scale and support.sum() > _NEGLIGIBLE:
             likeliest = probabilities[support.argmax()] * (support.sum() / support.max())
@@ -74,17 +95,14 @@ class Mixture:
         probabilities[probabilities.sum(axis=1) < _NEGLIGIBLE] = 0.0
         probabilities /= probabilities.sum()
 
-        coefficients = np.zeros((len(self.spectra), len(self.spectra[0].to_basis)))
-        held_out, inflation = np.zeros(len(targets)), np.zeros(len(targets))
+        mean, held_out, inflation = [], np.zeros(len(targets)), np.zeros(len(targets))
         for index in np.flatnonzero(probabilities.any(axis=1)):
             spectrum, share = self.spectra[index], probabilities[index].sum()
             ratios = amplitudes.ratios[:, None]
             gain = probabilities[index] / share @ (ratios / (1 + ratios * spectrum.values))
             along = gain * spectrum.project(targets)
-            coefficients[index] = share * (spectrum.to_basis @ along)
-            # For a linear smoother H, the leave-one-out error is (r - Hr)_i / (1 - H_ii).
-            slack = spectrum.slack(gain)
-            misfit = targets - spectrum.combine(along * spectrum.values)
-            held_out += share * (targets - misfit / slack)
-            inflation += share / slack
-        return Smoothing(evidence, probabilities, coefficients, held_out, inflation)
+            mean.append(Expansion(spectrum.kernel, share * (spectrum.to_basis @ along)))
+            predicted, uncertainty = spectrum.held_out(gain, targets)
+            held_out += share * predicted
+            inflation += share * (1 + uncertainty)
+        return Smoothing(evidence, probabilities, mean, held_out, inflation)

@@ -8,16 +8,16 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.linalg import eigh
-from scipy.special import logsumexp
 
 from trueup.arrays import Floats, Ints, row_chunks
 from trueup.errors import NumericalError
 from trueup.residual.nystrom import times_lower, whitening
-from trueup.residual.regression.kernels import Kernel, Points, block_rows
+from trueup.residual.regression.kernels import Kernel
+from trueup.residual.regression.points import Points, block_rows
 
 # Beyond this many labels, the eigenvectors of a basis expansion are kept in single precision.
 _MOST_DOUBLE_LABELS = 10_000
-_SMALLEST_PIVOT = 1e-11
+_SMALLEST_PIVOT, _SMALLEST_VALUE = 1e-11, 1e-13
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,11 @@ class Spectrum:
     vectors: Floats
     to_basis: Floats
 
+    def features(self, most: int) -> Floats:
+        """(n, ≤ most) features whose inner products are the leading part of the kernel."""
+        leading = np.argsort(-self.values)[:most]
+        return self.vectors[:, leading] * np.sqrt(self.values[leading])
+
     def project(self, targets: Floats) -> Floats:
         """(k, ...) coordinates of (n, ...) targets along `vectors`, in the coarser precision."""
         dtype = min(targets.dtype, self.vectors.dtype, key=lambda each: each.itemsize)
@@ -44,16 +49,33 @@ class Spectrum:
         return along.astype(targets.dtype, copy=False)
 
     def combine(self, along: Floats) -> Floats:
-        """(n,) values at the labels, from (k,) coordinates."""
-        return self.vectors @ along.astype(self.vectors.dtype)
+        """(..., n) values at the labels, from (..., k) coordinates."""
+        return (along.astype(self.vectors.dtype) @ self.vectors.T).astype(float)
 
-    def slack(self, gain: Floats) -> Floats:
-        """(n,) one minus each label's leverage, where ``gain`` is λ / (1 + λ · values)."""
-        shrinkage = (gain * self.values).astype(self.vectors.dtype)
-        leverage = np.empty(len(self.vectors))
-        for rows in row_chunks(len(leverage), 1 + 100_000 // len(shrinkage)):
-            leverage[rows] = np.square(self.vectors[rows]) @ shrinkage
-        return np.maximum(1 - leverage, 450 * np.finfo(self.vectors.dtype).eps)
+    def held_out(self, gain: Floats, targets: Floats) -> tuple[Floats, Floats]:
+        """(..., n) mean at each label given the others, and its variance over the noise's.
+
+        ``gain`` is λ / (1 + λ · values), with shape (..., k).
+        """
+        shrinkage = gain * self.values
+        leverage = np.empty((*gain.shape[:-1], len(targets)))
+        for rows in row_chunks(len(targets), 1 + 100_000 // len(self.values)):
+            squares = np.square(self.vectors[rows])
+            leverage[..., rows] = shrinkage.astype(squares.dtype) @ squares.T
+        # For a linear smoother H, the leave-one-out error is (r - Hr)_i / (1 - H_ii).
+        slack = np.maximum(1 - leverage, 450 * np.finfo(self.vectors.dtype).eps)
+        misfit = targets - self.combine(shrinkage * self.project(targets))
+        return targets - misfit / slack, leverage / slack
+
+    def misfits(self, ratios: Floats, targets: Floats) -> Floats:
+        """(nodes, columns) ``rᵀ(I + λK)⁻¹r`` at each λ in ``ratios``, for (n, columns) targets."""
+        energy = np.square(self.project(targets))
+        total = np.einsum("ij,ij->j", targets, targets)
+        # The damped part within the kernel's range, and all that lies outside it.
+        rounding = 8 * max(np.finfo(targets.dtype).eps, np.finfo(self.vectors.dtype).eps)
+        outside = np.maximum(total - energy.sum(axis=0), rounding * total)
+        damping = 1 / (1 + ratios[:, None] * self.values)
+        return damping.astype(targets.dtype) @ energy + outside
 
 
 @dataclass(frozen=True)
@@ -69,21 +91,40 @@ class Amplitudes:
     ) -> "Amplitudes":
         """A half-Cauchy on √λ: in t = log(√λ / median) its density is 1 / (π cosh t)."""
         nodes = np.arange(lowest, highest + step / 2, step)
-        log_weights = -np.log(np.cosh(nodes))
-        return cls(median**2 * np.exp(2 * nodes), log_weights - logsumexp(log_weights))
+        weights = 1 / np.cosh(nodes)
+        return cls(median**2 * np.exp(2 * nodes), np.log(weights / weights.sum()))
 
 
 def decompose(
-    kernel: Kernel, points: Points, basis: Ints | None = None, rank: int | None = None
+    kernel: Kernel,
+    points: Points,
+    basis: Ints | None = None,
+    rank: int | None = None,
+    noise: Floats | None = None,
 ) -> Spectrum:
-    """Decompose exactly, or through the Nyström features of the first ``rank`` ``basis`` rows."""
+    """Decompose exactly, or through the Nyström features of the first ``rank`` ``basis`` rows.
+
+    With each label's relative standard deviation ``noise``, the spectrum is that of the kernel
+    divided by it on both sides, and serves targets that are divided by it too.
+    """
+    weights = np.ones((len(points), 1)) if noise is None else 1 / noise[:, None]
     if basis is not None:
-        return _nystrom(kernel, points, points[basis], None if kernel.is_linear else rank)
-    if kernel.is_linear:
-        vectors, singular, _ = np.linalg.svd(kernel.linear_features(points), full_matrices=False)
-        return Spectrum(kernel, singular**2, vectors, vectors)
-    values, vectors = _leading_eigenpairs(kernel(points, points))
-    return Spectrum(kernel, values, vectors, vectors)
+        return _nystrom(kernel, points, points[basis], None if kernel.is_linear else rank, weights)
+    if (features := kernel.features(points)) is not None:
+        values, vectors = feature_eigenpairs(weights * features)
+    else:
+        covariance = kernel(points, points)
+        if noise is not None:
+            covariance *= weights * weights.T
+        values, vectors = _leading_eigenpairs(covariance)
+    return Spectrum(kernel, values, vectors, vectors if noise is None else weights * vectors)
+
+
+def feature_eigenpairs(features: Floats) -> tuple[Floats, Floats]:
+    """The (k,) eigenvalues and (n, k) eigenvectors of ``features · featuresᵀ``."""
+    vectors, singular, _ = np.linalg.svd(features, full_matrices=False)
+    kept = singular**2 >= _SMALLEST_VALUE * singular[0] ** 2
+    return singular[kept] ** 2, vectors[:, kept]
 
 
 def _finite(matrix: Floats) -> Floats:
@@ -94,11 +135,13 @@ def _finite(matrix: Floats) -> Floats:
 
 def _leading_eigenpairs(matrix: Floats) -> tuple[Floats, Floats]:
     values, vectors = eigh(_finite(matrix).T, driver="evd", overwrite_a=True, check_finite=False)
-    first = np.searchsorted(values, 1e-13 * values[-1])
+    first = np.searchsorted(values, _SMALLEST_VALUE * values[-1])
     return values[first:], vectors[:, first:]
 
 
-def _nystrom(kernel: Kernel, points: Points, basis: Points, rank: int | None) -> Spectrum:
+def _nystrom(
+    kernel: Kernel, points: Points, basis: Points, rank: int | None, weights: Floats
+) -> Spectrum:
     leading = basis[:rank]
     used, whiten = whitening(_finite(kernel(leading, leading)), _SMALLEST_PIVOT)
     centres = basis[used]
@@ -110,6 +153,7 @@ def _nystrom(kernel: Kernel, points: Points, basis: Points, rank: int | None) ->
         for part in row_chunks(len(rows), block_rows(len(used))):
             covariance = kernel(rows[part], centres)
             block[part] = times_lower(covariance, whiten, np.empty_like(covariance))
+        block *= weights[batch].astype(dtype)
         gram += block.T @ block
     values, rotation = _leading_eigenpairs(gram)
     root = np.sqrt(values)
@@ -121,19 +165,14 @@ def _nystrom(kernel: Kernel, points: Points, basis: Points, rank: int | None) ->
     return Spectrum(kernel, values, vectors, to_basis)
 
 
-def log_bayes_factors(spectrum: Spectrum, amplitudes: Amplitudes, residuals: Floats) -> Floats:
-    """(nodes, columns): log evidence at each λ over that at λ = 0, plus the node's log weight.
+def log_bayes_factors(
+    spectrum: Spectrum, ratios: Floats, residuals: Floats, freedom: int | None = None
+) -> Floats:
+    """(nodes, columns): log evidence at each λ in ``ratios`` over that at λ = 0.
 
-    ``residuals`` is (n, columns), and no column is all zero.
+    ``residuals`` is (n, columns), and no column is all zero. They span ``freedom`` dimensions,
+    by default n.
     """
-    dtype = residuals.dtype
-    signal = amplitudes.ratios[:, None] * spectrum.values
-    energy = np.square(spectrum.project(residuals))
-    total = np.einsum("ij,ij->j", residuals, residuals)
-    # rᵀ(I + λK)⁻¹r: the damped part within the kernel's range, and all that lies outside it.
-    rounding = 8 * max(np.finfo(dtype).eps, np.finfo(spectrum.vectors.dtype).eps)
-    outside = np.maximum(total - energy.sum(axis=0), rounding * total)
-    unexplained = ((1 / (1 + signal)).astype(dtype) @ energy + outside) / total
-    log_determinant = np.log1p(signal).sum(axis=1)
-    penalty = amplitudes.log_weights - 0.5 * log_determinant
-    return penalty[:, None] - 0.5 * len(residuals) * np.log(unexplained)
+    unexplained = spectrum.misfits(ratios, residuals) / np.einsum("ij,ij->j", residuals, residuals)
+    log_determinant = np.log1p(ratios[:, None] * spectrum.values).sum(axis=1, keepdims=True)
+    return -0.5 * (log_determinant + (freedom or len(residuals)) * np.log(unexplained))

@@ -1,14 +1,15 @@
-"""One kernel with a weight for each term and covariate, at the mode of a shrinkage prior."""
+"""A weight for each term and covariate of a kernel, at the mode of a shrinkage prior."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.linalg import lapack
 from scipy.optimize import minimize
 
-from trueup.arrays import Floats
+from trueup.arrays import Floats, Ints
 from trueup.errors import NumericalError
-from trueup.residual.regression.kernels import Kernel, Points
+from trueup.residual.regression.kernels import Kernel
+from trueup.residual.regression.points import Pairs, Points
 
 _STEPS = 20
 _BLOCK_LABELS = 400
@@ -30,114 +31,136 @@ class Tuned:
     freedom: float
 
 
-def tune(
-    centre: Kernel, spread: float, points: Points, residuals: Floats, rng: np.random.Generator
-) -> Tuned:
+def tune(centre: Kernel, spread: float, points: Points, targets: Floats, noise: Floats) -> Tuned:
     """Maximise the marginal likelihood times a log-normal prior around ``centre``.
 
-    A log weight is the sum of a shift for its term, one for its covariate (shared between the
-    linear and Matérn terms, with standard deviation ``spread``) and half as much of its own.
-    Many labels are cut into blocks that count as independent, so the cost stays bounded.
+    ``noise`` is each label's relative standard deviation, and ``spread`` that of a covariate's log
+    weight. Many labels are cut into blocks that count as independent, so the cost stays bounded.
     """
-    numbers, categories = len(centre.slopes), len(centre.effects)
-    covariates = numbers + categories
-    # Order of `_flatten`: offset, Matérn, drift, drift rate, slopes, effects, relevance.
-    term = np.r_[0:5, np.full(numbers - 1, 5), np.full(categories, 6), np.full(covariates, 7)]
-    is_variance = ~np.isin(term, [3, 7])
-    start = _flatten(centre)
+    numbers = points.linear.shape[1]
+    start = flattened(centre, numbers)
+    shifts = _Shifts.of(centre, numbers, spread)
+    parts = [
+        (Pairs(some := points[rows], some), targets[rows], noise[rows])
+        for rows in blocks(points)
+        if targets[rows].any()
+    ]
 
-    def weights(move: Floats) -> Floats:
-        overall, terms, shared, own = np.split(move, np.cumsum([1, 8, covariates]))
-        shift = _TERM_SPREAD * terms[term] + overall * is_variance
-        shift[4:] += spread * (np.tile(shared, 2) + own / 2)
-        return start * np.exp(_LOG_LIMIT * np.tanh(shift / _LOG_LIMIT))
-
-    blocks = [(points[rows], residuals[rows]) for rows in _blocks(points, rng)]
+    def kernel_at(move: Floats) -> tuple[Kernel, Floats]:
+        bounded = np.tanh(shifts(move) / _LOG_LIMIT)
+        return with_weights(centre, numbers, start * np.exp(_LOG_LIMIT * bounded)), 1 - bounded**2
 
     def objective(move: Floats) -> tuple[float, Floats]:
-        current = weights(move)
-        kernel = _unflatten(centre, current)
-        parts = [log_loss_and_gradient(kernel, *block) for block in blocks if block[1].any()]
-        gradient = sum((part[1] for part in parts), np.zeros(len(term)))
-        on = start > 0
-        gradient[on] *= 1 - (np.log(current[on] / start[on]) / _LOG_LIMIT) ** 2
-        local = spread * gradient[4:]
-        by_term = _TERM_SPREAD * np.bincount(term, gradient, 8)
-        pulled = np.r_[gradient @ is_variance, by_term, local.reshape(2, -1).sum(0), local / 2]
-        return float(sum(part[0] for part in parts) + move @ move / 2), pulled + move
+        kernel, slope = kernel_at(move)
+        found = [log_loss_and_gradient(kernel, *part) for part in parts]
+        gradient = sum((each[1] for each in found), np.zeros(len(start)))
+        loss = sum(each[0] for each in found) + move @ move / 2
+        return float(loss), shifts.transposed(slope * gradient) + move
 
     options = {"maxiter": _STEPS, "maxfun": _STEPS, "ftol": 1e-4}
-    origin = np.zeros(9 + 3 * covariates)
+    origin = np.zeros(shifts.sources.max() + 1)
     move = minimize(objective, origin, jac=True, method="L-BFGS-B", options=options).x
-    return Tuned(_unflatten(centre, weights(move)), float(move @ move))
+    return Tuned(kernel_at(move)[0], float(move @ move))
 
 
 def log_loss_and_gradient(
-    kernel: Kernel, points: Points, residuals: Floats
+    kernel: Kernel, pairs: Pairs, targets: Floats, noise: Floats
 ) -> tuple[float, Floats]:
-    """Minus the log evidence for covariance s²(I + K), and its gradient in the log weights."""
-    labels = len(residuals)
-    terms = kernel.terms(points, points, with_slope=True)
-    covariance = kernel.covariance(points, points, terms)
-    covariance.flat[:: labels + 1] += 1.0
+    """Minus the log evidence for s²(diag(noise²) + K), and its gradient in the log weights."""
+    labels = len(targets)
+    covariances, pullbacks = zip(*(term.differentiate(pairs) for term in kernel.terms), strict=True)
+    covariance = covariances[0]
+    for other in covariances[1:]:
+        covariance += other
+    half_log_determinant, precision = _invert(covariance, noise)
+    solved = precision @ targets
+    misfit = solved @ targets
+    # The loss changes by sum(pull * dK) / 2.
+    pull = np.subtract(precision, np.outer(solved, solved * (labels / misfit)), out=precision)
+    gradient = np.concatenate([pullback(pull) for pullback in pullbacks])
+    weights = flattened(kernel, pairs.a.linear.shape[1])
+    return float(half_log_determinant + labels / 2 * np.log(misfit)), gradient * weights / 2
+
+
+def held_out_errors(covariance: Floats, targets: Floats, noise: Floats) -> tuple[Floats, Floats]:
+    """(n,) leave-one-out errors, and their standard deviations. Overwrites ``covariance``."""
+    precision = _invert(covariance, noise)[1]
+    return precision @ targets / precision.diagonal(), precision.diagonal() ** -0.5
+
+
+def _invert(covariance: Floats, noise: Floats) -> tuple[float, Floats]:
+    """Half the log determinant and the inverse of ``covariance + diag(noise²)``. Overwrites it."""
+    diagonal = slice(None, None, len(noise) + 1)
+    covariance.flat[diagonal] += noise**2
     factor, failed = lapack.dpotrf(covariance.T, lower=True, overwrite_a=True)
     if failed:
         raise NumericalError("The kernel could not be tuned. Look for extreme values in X and f0.")
-    half_log_determinant = np.log(factor.diagonal()).sum()
-    solved = lapack.dpotrs(factor, residuals, lower=True)[0]
-    misfit = solved @ residuals
+    half_log_determinant = float(np.log(factor.diagonal()).sum())
     lower = lapack.dpotri(factor, lower=True, overwrite_c=True)[0]
-    # The loss changes by sum(pull * dK) / 2.
-    pull = lower + lower.T
-    pull.flat[:: labels + 1] /= 2
-    pull -= np.outer(solved, solved * (labels / misfit))
-
-    on_distance = kernel.matern * pull * terms.matern_slope
-    row_sums, position = on_distance.sum(axis=1), points.position
-    by_number = 2 * (row_sums @ position**2 - ((on_distance @ position) * position).sum(axis=0))
-    by_category = [row_sums.sum() - np.vdot(on_distance, match) for match in terms.matches]
-    by_drift = [0.0, 0.0]
-    if kernel.drift:
-        on_drift = pull * terms.drift
-        by_drift = [
-            on_drift.sum(),
-            -kernel.drift / kernel.drift_rate * np.vdot(on_drift, terms.lag),
-        ]
-    gradient = np.r_[
-        pull.sum(),
-        np.vdot(pull, terms.matern),
-        by_drift,
-        ((pull @ points.linear) * points.linear).sum(axis=0),
-        [np.vdot(pull, match) for match in terms.matches],
-        by_number,
-        by_category,
-    ]
-    return half_log_determinant + labels / 2 * np.log(misfit), gradient * _flatten(kernel) / 2
+    inverse = lower + lower.T
+    inverse.flat[diagonal] /= 2
+    return half_log_determinant, inverse
 
 
-def _blocks(points: Points, rng: np.random.Generator) -> list[np.ndarray]:
+def flattened(kernel: Kernel, numbers: int) -> Floats:
+    """Every tunable weight, term after term."""
+    fields = [(term, weights.name) for term in kernel.terms for weights in term.weights(numbers)]
+    return np.hstack([getattr(term, name) for term, name in fields])
+
+
+def with_weights(kernel: Kernel, numbers: int, values: Floats) -> Kernel:
+    """The inverse of `flattened`."""
+    terms, used = [], 0
+    for term in kernel.terms:
+        fields: dict[str, Floats | float] = {}
+        for weights in term.weights(numbers):
+            size = 1 if weights.covariates is None else len(weights.covariates)
+            own, used = values[used : used + size], used + size
+            fields[weights.name] = float(own[0]) if weights.covariates is None else own
+        terms.append(term.with_values(fields))
+    return Kernel(tuple(terms))
+
+
+@dataclass(frozen=True)
+class _Shifts:
+    """The prior on the log weights, as a sparse linear map of standard normal variables.
+
+    A log weight is the sum of a shift for all variances, one for its field, one for its covariate
+    (shared between the terms) and a smaller one of its own. Both arrays are (4, weights).
+    """
+
+    sources: Ints
+    spreads: Floats
+
+    @classmethod
+    def of(cls, kernel: Kernel, numbers: int, spread: float) -> "_Shifts":
+        fields = [weights for term in kernel.terms for weights in term.weights(numbers)]
+        owners = [[-1] if each.covariates is None else each.covariates for each in fields]
+        field = np.repeat(np.arange(len(fields)), [len(each) for each in owners])
+        owner, is_variance = (
+            np.concatenate(owners),
+            np.array([f.is_variance for f in fields])[field],
+        )
+        names = np.array([each.name for each in fields])[field]
+        # The slope on f0 has a prior of its own, since a black box's scale is so often off.
+        field[(names == "slopes") & (owner == 0)] = len(fields)
+        first_owner = len(fields) + 2
+        first_own = first_owner + owner.max() + 1
+        sources = [0 * field, 1 + field, first_owner + owner, first_own + np.arange(len(owner))]
+        local = spread * (owner >= 0)
+        spreads = [is_variance, np.full(len(owner), _TERM_SPREAD), local, local / 2]
+        return cls(np.array(sources), np.array(spreads))
+
+    def __call__(self, move: Floats) -> Floats:
+        return np.sum(self.spreads * move[self.sources], axis=0)
+
+    def transposed(self, gradient: Floats) -> Floats:
+        return np.bincount(self.sources.ravel(), (self.spreads * gradient).ravel())
+
+
+def blocks(points: Points) -> list[Ints]:
     """Neighbours in time stay together, since the drift shows only between them."""
-    order = rng.permutation(len(points))
+    order = np.random.default_rng(0).permutation(len(points))
     order = order[np.argsort(points.time[order], kind="stable")]
-    blocks = np.array_split(order, -(-len(points) // _BLOCK_LABELS))
-    return blocks[:: -(-len(blocks) // _MOST_BLOCKS)]
-
-
-def _flatten(kernel: Kernel) -> Floats:
-    scalars = [kernel.offset, kernel.matern, kernel.drift, kernel.drift_rate]
-    return np.r_[scalars, kernel.slopes, kernel.effects, kernel.relevance]
-
-
-def _unflatten(like: Kernel, weights: Floats) -> Kernel:
-    sizes = np.cumsum([4, len(like.slopes), len(like.effects)])
-    (offset, matern, drift, rate), slopes, effects, relevance = np.split(weights, sizes)
-    return replace(
-        like,
-        offset=offset,
-        matern=matern,
-        drift=drift,
-        drift_rate=rate,
-        slopes=slopes,
-        effects=effects,
-        relevance=relevance,
-    )
+    parts: list[Ints] = [*np.array_split(order, -(-len(points) // _BLOCK_LABELS))]
+    return parts[:: -(-len(parts) // _MOST_BLOCKS)]
