@@ -16,7 +16,7 @@ BIASED_RUNS = 100
 def opens(kind: str, labels: int, first_seed: int) -> Records:
     def gate(seed: int, bias: float = 0.0) -> Any:
         case = null_case(kind, labels, first_seed + seed)
-        model = trueup.ResidualRegressor(missing="none")
+        model = trueup.ResidualRegressor()
         return model.fit(case.X, case.y, f0=case.f0 + bias, **case.structure).gate_
 
     large = null_case(kind, 20_000, first_seed)

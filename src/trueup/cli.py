@@ -7,6 +7,7 @@ import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import metadata
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -85,6 +86,21 @@ def _plain_errors() -> Iterator[None]:
     except (TrueupError, OSError) as error:
         typer.echo(f"Error: {_KEYWORD.sub(_as_option, str(error))}", err=True)
         raise typer.Exit(1) from error
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"trueup {metadata.version('trueup')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _before_any_command(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version.")
+    ] = False,
+) -> None:
+    pass
 
 
 @app.command()

@@ -309,6 +309,10 @@ def test_a_setting_for_the_other_task_is_refused(table, setting):
         trueup.run(table, "y", "f0", **setting)
 
 
+def test_a_run_on_classes_uses_its_prior():
+    assert trueup.run(VERDICTS, "y", "f0", prior=trueup.Prior(odds=0.01)).gate.prior_odds == 0.01
+
+
 @pytest.mark.parametrize(
     "model",
     [

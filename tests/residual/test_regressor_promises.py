@@ -9,7 +9,7 @@ from trueup import ResidualRegressor
 
 def open_share(kind, labels, runs, bias=0.0):
     cases = (null_case(kind, labels, seed) for seed in range(runs))
-    model = ResidualRegressor(missing="none")
+    model = ResidualRegressor()
     fits = (model.fit(c.X, c.y, f0=c.f0 + bias, **c.structure) for c in cases)
     return np.mean([fit.gate_.is_open for fit in fits])
 

@@ -72,6 +72,6 @@ def test_a_format_1_classifier_takes_the_defaults_of_later_fields(tmp_path):
     assert np.median(trueup.where_wrong(model).delta) > 0.2
 
 
-def test_every_earlier_format_has_its_models():
-    for version in range(1, FORMAT_VERSION):
+def test_every_format_has_its_models():
+    for version in range(1, FORMAT_VERSION + 1):
         assert len(list(HERE.glob(f"format{version}/*.model"))) >= 4

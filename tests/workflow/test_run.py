@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
@@ -228,6 +229,10 @@ def test_a_full_disk_or_an_interrupt_leaves_earlier_results_whole(
     monkeypatch.setattr(Path, "write_text", fail_on_the_last_file)
     cli(f"{RUN} --seed 1", code=1 if isinstance(failure, OSError) else 130)
     assert outputs() == before
+
+
+def test_version(cli):
+    assert cli("--version") == f"trueup {version('trueup')}\n"
 
 
 def test_help_imports_no_heavy_library():

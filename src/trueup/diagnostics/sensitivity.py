@@ -90,6 +90,7 @@ def sensitivity(
     for_class: Any = None,
     lipschitz: Values = None,
     quantity: Quantity | None = None,
+    refit: bool = True,
 ) -> Sensitivity:
     """Vary one prior setting at a time, and see what changes.
 
@@ -114,6 +115,8 @@ def sensitivity(
     quantity
         A function from a fitted regressor or classifier to a number, such as a total of its
         predictions. It is given the refit under each prior.
+    refit
+        Either value gives refits, since rows share whatever work a refit would repeat.
     """
     subject = Subject.of(model)
     corrector, names = subject.corrector, dict(_NAMES)

@@ -157,7 +157,9 @@ def _is_filler(labels: Floats, f0: Floats) -> Bools:
         0.1 + 3 / np.sqrt(len(outside))
     )
     is_foreseen = np.cov(real, outside)[0, 1] > 0.3 * real.std() * outside.std()
-    is_unbiased = abs(real.mean() - outside.mean()) < abs(middle - outside.mean()) / 3
+    errors = real - outside
+    largest_bias = abs(errors.mean()) + 3 * errors.std() / np.sqrt(len(errors))
+    is_unbiased = largest_bias < abs(middle - outside.mean()) / 2.5
     return pile & (is_unforeseen and is_foreseen and is_unbiased)
 
 

@@ -17,6 +17,7 @@ from trueup.residual.base import BlackBoxEstimator
 from trueup.residual.classification.limits import most_labels
 from trueup.residual.classification.sampling import looks_sampled_by_class
 from trueup.residual.classifier import ResidualClassifier
+from trueup.residual.prior import Prior
 from trueup.selective import audit as tests
 from trueup.selective.guarantee import AuditRecord, Guarantee, Predictions
 from trueup.selective.holdout import Holdout, audit_shift, hold_out
@@ -36,7 +37,7 @@ class SelectiveClassifier(ClassifierMixin, BlackBoxEstimator):
         rows are wrong.
     f0, classes, threshold, sampling, class_prior, logits, categorical, basis_size, inference, draws
         As for `ResidualClassifier`.
-    missing
+    prior, missing
         As for `ResidualClassifier`.
     random_state
         Seeds the split into training and audit, and the corrected model.
@@ -63,6 +64,7 @@ class SelectiveClassifier(ClassifierMixin, BlackBoxEstimator):
         categorical: Collection[Hashable] = (),
         random_state: int | None = 0,
         *,
+        prior: Prior | None = None,
         basis_size: int | None = None,
         inference: str = "auto",
         draws: int = 500,
@@ -78,6 +80,7 @@ class SelectiveClassifier(ClassifierMixin, BlackBoxEstimator):
         self.logits = logits
         self.categorical = categorical
         self.random_state = random_state
+        self.prior = prior
         self.basis_size = basis_size
         self.inference = inference
         self.draws = draws

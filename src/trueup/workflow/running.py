@@ -166,8 +166,8 @@ def run(
             print(describe(problem))
 
         shared = {"f0": black_box, "categorical": categories, "missing": missing}
-        shared |= {"threshold": threshold, "random_state": seed}
-        for_numbers: dict[str, Any] = {"prior": prior, "link": link}
+        shared |= {"prior": prior, "threshold": threshold, "random_state": seed}
+        for_numbers: dict[str, Any] = {"link": link}
         for_classes: dict[str, Any] = {"classes": classes, "logits": logits}
         for_classes |= {"max_error": max_error, "confidence": confidence}
         if problem.task != REGRESSION:
