@@ -57,8 +57,6 @@ def gathered_sample(
 def thinned_sample(sample: Sample) -> Sample:
     """A sample that is held already, with a very large pool cut down at random."""
     width = sample.features.numeric.shape[1] + sample.f0[0].size
-    if (sample.weights > 1).any() and len(sample) <= _MAX_CELLS_KEPT // width:
-        return sample
     kept = _rows_kept(np.flatnonzero(sample.drawn), len(sample), width)
     return sample if len(kept) == len(sample) else sample[kept].standing_for(sample.total_rows)
 
