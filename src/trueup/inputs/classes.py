@@ -167,8 +167,6 @@ def read_classes(
     is_bare, scale = False, None
     if output is None:
         found, form = seen, ABSENT
-    elif np.ndim(output.values) > 2:
-        raise InputError(f"f0 must be (rows, classes), but its shape is {np.shape(output.values)}.")
     elif np.ndim(output.values) == 1 or np.shape(output.values)[1] == 1:
         single = row_values(output.values, frame, "f0")
         found, is_score = classes_of_one_column(single, column, seen, declared, logits)

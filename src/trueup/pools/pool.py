@@ -11,6 +11,7 @@ import pandas as pd
 
 from trueup.arrays import Bools, Ints, among
 from trueup.inputs.containers import is_dask
+from trueup.inputs.rows import with_index
 from trueup.pools.cluster import Runner
 from trueup.pools.parquet import ParquetRows
 from trueup.pools.parts import Part, Rows, Work, by_position, chunk_rows, sliced, stacked
@@ -111,6 +112,10 @@ class Pool:
         if isinstance(self.source, pd.DataFrame | pd.Series | np.ndarray):
             return self.source if self.selected is None else self.source[self.selected]
         return stacked(list(self.map(_itself, "Reading")))
+
+    def for_file(self, rows: pd.DataFrame) -> pd.DataFrame:
+        """Some of these rows with a named index as columns, unless it only numbers a file's."""
+        return rows if self.origin else with_index(rows)
 
     def where(self, test: Callable[[Any], Bools], doing: str) -> Ints:
         """The positions of the rows that pass ``test``."""

@@ -8,7 +8,6 @@ import pandas as pd
 
 from trueup.arrays import Ints
 from trueup.errors import InputError
-from trueup.inputs.rows import with_index
 from trueup.pools.sources import open_table
 from trueup.selective.selection import check_budget, select_labels
 from trueup.sheet.reading import SheetLabels, sheet_labels
@@ -98,8 +97,6 @@ def sheet_around(
         LABEL: [None] * budget,
     }
     back = {ID: ids, TICKET: [f"{b}-{checksum(i, b)}" for i, b in zip(ids, bodies, strict=True)]}
-    own = identities.pool[shown].take(rows)
     # A named index tells the labeller which row it is.
-    own = own if identities.pool.origin else with_index(own)
-    own = own.reset_index(drop=True)
+    own = identities.pool.for_file(identities.pool[shown].take(rows)).reset_index(drop=True)
     return pd.concat([pd.DataFrame(front), own, pd.DataFrame(back)], axis=1)

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable
 import pandas as pd
 
 from trueup.inputs.files.tables import with_values
-from trueup.inputs.rows import name_key, with_index
+from trueup.inputs.rows import name_key
 from trueup.inputs.schema import NUMBER, Schema
 from trueup.pools.pool import Pool
 
@@ -27,8 +27,3 @@ def as_values(
     table = table.copy(deep=False)
     table[own] = with_values(table[own], numbers, pool.origin)
     return table
-
-
-def for_file(table: pd.DataFrame, pool: Pool) -> pd.DataFrame:
-    """Rows of ``pool`` with a named index as columns, unless it only numbers a file's rows."""
-    return table if pool.origin else with_index(table)

@@ -34,7 +34,7 @@ from trueup.pools.sources import (
 from trueup.reporting.files import check_format, has_types, write_table
 from trueup.workflow.forecasts import Forecasts
 from trueup.workflow.outputs import PREFIX, protect_inputs, protect_labels, refuse_own_columns
-from trueup.workflow.passing import as_values, for_file
+from trueup.workflow.passing import as_values
 
 # Only the module of the model at hand is imported: JAX takes seconds.
 _PUBLIC_NAMES = {
@@ -122,7 +122,7 @@ def predict(
             parts = [job.whole()]
         with storage.replacing(out) as scratch:
             origin = pool.layout.dataset.schema if pool.layout else ()
-            write_table((for_file(part, pool) for part in parts), scratch, origin=origin)
+            write_table(map(pool.for_file, parts), scratch, origin=origin)
     return None
 
 

@@ -20,7 +20,7 @@ from trueup.reporting.provenance import data_hash
 from trueup.sheet import LABEL
 from trueup.workflow.forecasts import Forecasts
 from trueup.workflow.labels import Labels
-from trueup.workflow.passing import as_values, for_file
+from trueup.workflow.passing import as_values
 from trueup.workflow.prediction import Prediction
 
 
@@ -40,15 +40,14 @@ class Held:
         target: Hashable = self.y.name
         X = with_embeddings(self.table, self.embeddings).copy(deep=False)
         X[target] = self.y.set_axis(X.index)
-        marks: dict[str, Any] = {"chosen": self.chosen, **self.marks}
+        chosen = self.chosen
         if self.marks:
-            marks["chosen"] = self.marks["chosen"] | row_flags(self.chosen, self.table, "chosen")
-            if is_name(self.chosen):
-                X[find_column(self.chosen, X.columns)], marks["chosen"] = (
-                    marks["chosen"],
-                    self.chosen,
-                )
-        return read_sample(X, reading, y=target, **names, **marks)
+            flags = self.marks["chosen"] | row_flags(chosen, self.table, "chosen")
+            if is_name(chosen):
+                X[find_column(chosen, X.columns)] = flags
+            else:
+                chosen = flags
+        return read_sample(X, reading, y=target, **names, **self.marks | {"chosen": chosen})
 
 
 @dataclass(frozen=True)
@@ -89,7 +88,7 @@ class Source:
         """The columns of ``run.predictions`` for every row, with the table's cells as written."""
         if len(held.rows) == len(self.pool):
             added = run.predictions.iloc[:, held.table.shape[1] :]
-            yield for_file(pd.concat([held.table, added], axis=1), self.pool)
+            yield self.pool.for_file(pd.concat([held.table, added], axis=1))
             return
         trained = np.zeros(len(self.pool), dtype=bool)
         trained[held.rows] = run.predictions.trueup_in_sample
@@ -98,4 +97,4 @@ class Source:
         for chunk in Prediction.of(run.model, self.pool, None, self.vectors, forecasts).chunks():
             here = slice(start, start := start + len(chunk))
             chunk = chunk.assign(**{name: column[here] for name, column in added.items()})
-            yield for_file(chunk, self.pool)
+            yield self.pool.for_file(chunk)
