@@ -9,6 +9,10 @@ from .errors import InputError as InputError
 from .errors import ModelFileError as ModelFileError
 from .errors import NumericalError as NumericalError
 from .errors import TrueupError as TrueupError
+from .inference.estimates import Estimates as Estimates
+from .inference.estimates import RiskEstimate as RiskEstimate
+from .inference.evaluation import evaluate as evaluate
+from .inference.evaluation import evaluate_all as evaluate_all
 from .reporting.diagnostic_figures import plot as plot
 from .reporting.findings import Run as Run
 from .reporting.page import report as report
@@ -19,10 +23,6 @@ from .residual.prior import Prior as Prior
 from .residual.regressor import ResidualRegressor as ResidualRegressor
 from .rewrite.class_prior import ClassPrior as ClassPrior
 from .rewrite.classifier import RewriteClassifier as RewriteClassifier
-from .rewrite.estimates import Estimates as Estimates
-from .rewrite.estimates import RiskEstimate as RiskEstimate
-from .rewrite.evaluation import evaluate as evaluate
-from .rewrite.evaluation import evaluate_all as evaluate_all
 from .rewrite.prior_model import estimate_class_prior as estimate_class_prior
 from .rewrite.risk import estimate_risk as estimate_risk
 from .selective.classifier import SelectiveClassifier as SelectiveClassifier

@@ -4,7 +4,7 @@ import pytest
 from scipy.stats import beta, dirichlet
 
 import trueup
-from tests.rewrite.simulated import by_class, class_risks, covers, errors, width
+from tests.inference.simulated import by_class, class_risks, covers, errors, width
 from trueup import ClassPrior, InputError
 
 

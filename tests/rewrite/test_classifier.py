@@ -10,7 +10,7 @@ from sklearn.metrics import log_loss
 from sklearn.preprocessing import normalize
 
 import trueup
-from tests.rewrite.simulated import at_random, by_class, hide
+from tests.inference.simulated import at_random, by_class, hide
 from trueup import ClassPrior, InputError, RewriteClassifier, storage
 from trueup.rewrite import head
 from trueup.rewrite.training import TrainingSet

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import trueup
-from tests.rewrite.simulated import at_random, by_class, class_risks, covers, errors, width
+from tests.inference.simulated import at_random, by_class, class_risks, covers, errors, width
 from trueup import ClassPrior, InputError, estimate_risk
 
 SHARES = np.array([0.6, 0.3, 0.1])

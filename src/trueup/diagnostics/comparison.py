@@ -9,12 +9,12 @@ import pandas as pd
 from sklearn.base import clone
 
 from trueup.arrays import Floats, Ints, row_chunks
+from trueup.inference.metrics import SMALLEST_PROBABILITY
 from trueup.inputs.folds import Split, across_folds, equal_periods
 from trueup.inputs.sample import Sample
 from trueup.residual.gate import MIN_UNITS
 from trueup.residual.regressor import ResidualRegressor
 from trueup.results import Result
-from trueup.rewrite.metrics import SMALLEST_PROBABILITY
 from trueup.selective.classifier import SelectiveClassifier
 
 _FOLDS = 5

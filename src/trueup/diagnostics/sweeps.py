@@ -11,6 +11,7 @@ from scipy.special import softmax
 from trueup.arrays import Floats
 from trueup.diagnostics.subject import Subject, stands_for_pool
 from trueup.errors import InputError
+from trueup.inference.metrics import SMALLEST_PROBABILITY
 from trueup.residual.classification.correction import Terms
 from trueup.residual.classification.label_set import LabelSet
 from trueup.residual.classifier import ResidualClassifier
@@ -18,7 +19,6 @@ from trueup.residual.gate import Gate
 from trueup.residual.prior import Prior
 from trueup.residual.regressor import ResidualRegressor
 from trueup.rewrite.class_prior import ClassPrior
-from trueup.rewrite.metrics import SMALLEST_PROBABILITY
 from trueup.rewrite.risk import estimate_risk
 from trueup.selective.audit import confidence_scores
 

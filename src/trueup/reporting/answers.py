@@ -5,10 +5,10 @@ import math
 import numpy as np
 
 from trueup.diagnostics.comparison import Score
+from trueup.inference.estimates import NOTICEABLE_GAIN, RiskEstimate
 from trueup.reporting.findings import Answer, Run
 from trueup.residual.gate import MIN_UNITS
 from trueup.results import sentence
-from trueup.rewrite.estimates import NOTICEABLE_GAIN, RiskEstimate
 
 _FEW_LABELS = 100
 

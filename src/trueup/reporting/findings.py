@@ -12,6 +12,7 @@ from trueup.diagnostics.comparison import Comparison
 from trueup.diagnostics.cross_checks import CrossChecks, cross_checks
 from trueup.diagnostics.error_profile import ErrorProfile, where_wrong
 from trueup.diagnostics.sensitivity import Sensitivity, sensitivity
+from trueup.inference.estimates import Estimates
 from trueup.inputs.outcomes import REGRESSION
 from trueup.inputs.sample import Sample
 from trueup.reporting.roles import table_roles
@@ -19,7 +20,6 @@ from trueup.residual.classifier import ResidualClassifier
 from trueup.residual.gate import Gate
 from trueup.residual.regressor import ResidualRegressor
 from trueup.results import Result
-from trueup.rewrite.estimates import Estimates
 from trueup.selective.classifier import SelectiveClassifier
 from trueup.selective.guarantee import Guarantee
 

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from trueup.inference.estimates import RiskEstimate
 from trueup.reporting.checks import second_look
 from trueup.reporting.findings import Run
-from trueup.rewrite.estimates import RiskEstimate
 
 SCHEMA_VERSION = 1
 

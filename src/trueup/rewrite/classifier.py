@@ -9,6 +9,8 @@ from sklearn.base import ClassifierMixin
 
 from trueup.arrays import Floats, row_chunks
 from trueup.errors import InputError
+from trueup.inference.shift import mixture_test, summaries
+from trueup.inference.solve import pool_can_help
 from trueup.inputs.classes import ABSENT, ClassEncoder
 from trueup.inputs.features import FeatureRows, Features
 from trueup.inputs.missing import Missing
@@ -21,8 +23,6 @@ from trueup.residual.base import SavedEstimator
 from trueup.residual.gate import MIN_UNITS
 from trueup.rewrite.class_prior import ClassPrior, for_classes
 from trueup.rewrite.head import initial_weights, logits
-from trueup.rewrite.shift import mixture_test, summaries
-from trueup.rewrite.solve import pool_can_help
 from trueup.rewrite.training import TrainingSet, train
 from trueup.storage import storable
 

@@ -8,15 +8,21 @@ import pandas as pd
 
 from trueup.arrays import Floats, Ints
 from trueup.errors import InputError
+from trueup.inference import shift as tests
+from trueup.inference.coefficients import (
+    Coefficients,
+    best_pnu,
+    equal_covariance,
+    minimiser,
+    shrunk,
+)
+from trueup.inference.estimates import RiskEstimate, describe, narrower, with_notes
+from trueup.inference.moments import class_moments, unit_totals
+from trueup.inference.solve import Estimand, Outcomes, pool_can_help, random_estimand, solve
 from trueup.inputs.black_box import BlackBoxOutput
 from trueup.inputs.classes import ClassData, read_classes
 from trueup.inputs.rows import aligned, as_frame, check_share, is_positions
-from trueup.rewrite import shift as tests
 from trueup.rewrite.class_prior import ClassPrior, check_sampling, for_classes
-from trueup.rewrite.coefficients import Coefficients, best_pnu, equal_covariance, minimiser, shrunk
-from trueup.rewrite.estimates import RiskEstimate, describe, narrower, with_notes
-from trueup.rewrite.moments import class_moments, unit_totals
-from trueup.rewrite.solve import Estimand, Outcomes, pool_can_help, random_estimand, solve
 
 RULES = ("optimal", "supervised", "pnu", "equal_covariance", "known_prior")
 

@@ -7,10 +7,10 @@ from scipy.special import log_softmax
 
 from trueup.arrays import Bools, Floats, Ints
 from trueup.errors import NumericalError
+from trueup.inference.coefficients import equal_covariance, shrunk
+from trueup.inference.moments import class_moments, unit_totals
 from trueup.rewrite.class_prior import ClassPrior
-from trueup.rewrite.coefficients import equal_covariance, shrunk
 from trueup.rewrite.head import Risk, Weights, logits, minimise, padded
-from trueup.rewrite.moments import class_moments, unit_totals
 
 # Prior variances of a weight, for rows of unit mean squared length.
 _VARIANCES = 10.0 ** np.arange(-1, 5.1, 0.5)

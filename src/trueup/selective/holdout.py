@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from trueup.arrays import Bools, Floats, Ints
+from trueup.inference.shift import ShiftTest, random_sample_test, summaries
 from trueup.inputs.sample import Sample
-from trueup.rewrite.shift import ShiftTest, random_sample_test, summaries
 
 
 @dataclass(frozen=True)

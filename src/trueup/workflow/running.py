@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from trueup.diagnostics.comparison import compare_classification, compare_regression
 from trueup.errors import InputError
+from trueup.inference.evaluation import estimates_of
 from trueup.inputs.missing import Missing, declared_codes
 from trueup.inputs.outcomes import REGRESSION
 from trueup.inputs.reading import Reading
@@ -28,7 +29,6 @@ from trueup.reporting.roles import describe
 from trueup.reporting.summary import summary
 from trueup.residual.prior import Prior
 from trueup.residual.regressor import ResidualRegressor
-from trueup.rewrite.evaluation import estimates_of
 from trueup.selective.classifier import SelectiveClassifier
 from trueup.sheet import LABEL
 from trueup.storage import PathLike, replacing_together

@@ -2,9 +2,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from tests.rewrite.simulated import at_random, by_class, covers, errors
+from tests.inference.simulated import at_random, by_class, covers, errors
 from trueup import ClassPrior, estimate_risk, evaluate
-from trueup.rewrite.shift import mixture_test, random_sample_test
+from trueup.inference.shift import mixture_test, random_sample_test
 
 
 def awkward_features(rng, rows):

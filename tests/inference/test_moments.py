@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 import statsmodels.api as sm
 
-from tests.rewrite.simulated import by_class, class_risks
+from tests.inference.simulated import by_class, class_risks
 from trueup import ClassPrior
-from trueup.rewrite.coefficients import best_pnu, equal_covariance, minimiser, shrunk
-from trueup.rewrite.moments import class_moments, crossed, error, random_moments
+from trueup.inference.coefficients import best_pnu, equal_covariance, minimiser, shrunk
+from trueup.inference.moments import class_moments, crossed, error, random_moments
 
 ALPHA = np.array([10.0, 6.0, 4.0])
 

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import softmax
 
 from trueup.arrays import Floats, Ints
-from trueup.rewrite.moments import Moments, error
+from trueup.inference.moments import Moments, error
 
 # How far the coefficients may stray from their centre, as prior standard deviations. Controls
 # are in the loss's own units, so a coefficient of 1 is large whatever the problem.

@@ -3,8 +3,8 @@ import pytest
 from scipy.stats import binom, binomtest
 
 import trueup
-from tests.rewrite.simulated import covers
-from trueup.rewrite.interval import Ratio, interval
+from tests.inference.simulated import covers
+from trueup.inference.interval import Ratio, interval
 
 
 def share_of_ones(ones, labels, level=0.9):

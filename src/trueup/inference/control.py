@@ -27,8 +27,8 @@ class CrossFit:
 
     def probabilities(self) -> Floats:
         """(rows, classes) corrected probabilities; NaN where f0 is."""
+        from trueup.inference.self_training import sharpened
         from trueup.residual.classifier import ResidualClassifier
-        from trueup.rewrite.self_training import sharpened
 
         sample, f0, training = self.sample, self.sample.f0, self._training()
         if training is None:

@@ -12,10 +12,10 @@ from scipy.special import ndtri
 
 from trueup.arrays import Floats
 from trueup.errors import InputError
+from trueup.inference.shift import ShiftTest
+from trueup.inference.solve import Estimand, Solution
 from trueup.residual.gate import MIN_UNITS
 from trueup.results import Result, sentence
-from trueup.rewrite.shift import ShiftTest
-from trueup.rewrite.solve import Estimand, Solution
 
 ALL_ROWS = "all rows"
 LABELLED_ROWS = "the labelled rows"

@@ -7,10 +7,10 @@ import numpy as np
 from scipy.special import ndtri, stdtrit
 
 from trueup.arrays import Bools, Floats, Ints
+from trueup.inference.coefficients import Coefficients
+from trueup.inference.interval import Ratio, interval, surprise_sizes
+from trueup.inference.moments import Moments, error, random_moments
 from trueup.residual.gate import MIN_UNITS
-from trueup.rewrite.coefficients import Coefficients
-from trueup.rewrite.interval import Ratio, interval, surprise_sizes
-from trueup.rewrite.moments import Moments, error, random_moments
 
 # Below this the pool's own noise cannot be measured, so it is not used.
 _MIN_POOL_ROWS = 20

@@ -9,17 +9,10 @@ import pandas as pd
 
 from trueup.arrays import Bools, Floats
 from trueup.errors import InputError
-from trueup.inputs.missing import Missing
-from trueup.inputs.outcomes import CLASSIFICATION, REGRESSION
-from trueup.inputs.reading import Reading
-from trueup.inputs.rows import check_share
-from trueup.inputs.sample import Sample
-from trueup.pools.cluster import connected
-from trueup.pools.gathering import gathered_sample, thinned_sample
-from trueup.rewrite import shift as tests
-from trueup.rewrite.control import CrossFit
-from trueup.rewrite.estimates import ALL_ROWS, Estimates, RiskEstimate, with_notes
-from trueup.rewrite.metrics import (
+from trueup.inference import shift as tests
+from trueup.inference.control import CrossFit
+from trueup.inference.estimates import ALL_ROWS, Estimates, RiskEstimate, with_notes
+from trueup.inference.metrics import (
     CLASSIFICATION_METRICS,
     LABEL_METRICS,
     PER_CLASS_METRICS,
@@ -29,8 +22,15 @@ from trueup.rewrite.metrics import (
     Quantity,
     Regression,
 )
-from trueup.rewrite.solve import pool_can_help
-from trueup.rewrite.study import estimate
+from trueup.inference.solve import pool_can_help
+from trueup.inference.study import estimate
+from trueup.inputs.missing import Missing
+from trueup.inputs.outcomes import CLASSIFICATION, REGRESSION
+from trueup.inputs.reading import Reading
+from trueup.inputs.rows import check_share
+from trueup.inputs.sample import Sample
+from trueup.pools.cluster import connected
+from trueup.pools.gathering import gathered_sample, thinned_sample
 from trueup.threads import small_matrices
 
 _FEW_UNLABELLED = 0.1

@@ -10,10 +10,10 @@ from scipy.stats import betabinom, multinomial, rankdata
 from sklearn.utils.extmath import randomized_svd
 
 from trueup.arrays import Bools, Floats, Ints, thinned
+from trueup.inference.moments import class_moments, unit_totals
 from trueup.inputs.features import FeatureEncoder, Features
 from trueup.inputs.schema import CATEGORY, DATE, NUMBER
 from trueup.results import Result
-from trueup.rewrite.moments import class_moments, unit_totals
 from trueup.storage import storable
 
 # A false alarm costs the whole interval, so only a clear difference counts.

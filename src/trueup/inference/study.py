@@ -6,13 +6,13 @@ from dataclasses import replace
 import numpy as np
 
 from trueup.arrays import Bools, Ints
+from trueup.inference.coefficients import NEAR_CENTRE, shrunk
+from trueup.inference.estimates import RiskEstimate, describe, narrower, unknown, with_notes
+from trueup.inference.metrics import Loss, Quantity
+from trueup.inference.moments import Moments, crossed, random_moments
+from trueup.inference.shift import ShiftTest
+from trueup.inference.solve import Estimand, Outcomes, pool_can_help, random_estimand, solve
 from trueup.inputs.sample import Sample
-from trueup.rewrite.coefficients import NEAR_CENTRE, shrunk
-from trueup.rewrite.estimates import RiskEstimate, describe, narrower, unknown, with_notes
-from trueup.rewrite.metrics import Loss, Quantity
-from trueup.rewrite.moments import Moments, crossed, random_moments
-from trueup.rewrite.shift import ShiftTest
-from trueup.rewrite.solve import Estimand, Outcomes, pool_can_help, random_estimand, solve
 
 
 def estimate(

@@ -10,9 +10,9 @@ from scipy.special import softmax
 from sklearn import metrics
 from sklearn.linear_model import LogisticRegression
 
-from tests.rewrite.simulated import at_random, covers, hide, width
+from tests.inference.simulated import at_random, covers, hide, width
 from trueup import InputError, evaluate, evaluate_all
-from trueup.rewrite.metrics import CLASSIFICATION_METRICS, REGRESSION_METRICS
+from trueup.inference.metrics import CLASSIFICATION_METRICS, REGRESSION_METRICS
 
 SHARES = [0.6, 0.3, 0.1]
 

@@ -1,0 +1,1 @@
+"""Estimates with intervals, from a few labels, the pool and a forecast of each label."""
