@@ -21,6 +21,7 @@ _PIECE_CELLS = 1_000_000
 _BLOCKS_PER_PART = 4
 _FEWEST_TO_CALIBRATE = 30
 _LIFT_POINTS = 200
+_SHARES = (np.arange(100) + 0.5) / 100
 
 
 @dataclass(frozen=True)
@@ -99,6 +100,18 @@ class Predictor:
 
         self._each(fill, table, black_box, with_moments=True)
         return predictions, quantiles, outside
+
+    def mean_and_variance(self, table: FeatureRows, black_box: Floats) -> Floats:
+        """(2, rows) `predictions`, and the variance of a new label."""
+        found, errors = np.full((2, len(table)), np.nan), self.errors.quantiles(_SHARES)[:, None]
+
+        def fill(part: _Part) -> None:
+            forecast = self._forecast(part)
+            mean = self._means(part.f0, forecast.moments) if self.gate.weight else part.f0
+            found[:, part.rows] = mean, self._labels(forecast, errors).var(axis=0)
+
+        self._each(fill, table, black_box, with_moments=True)
+        return found
 
     def cdf(self, table: FeatureRows, black_box: Floats, values: Floats) -> Floats:
         """(rows,) the probability that a new label is at most each of the (rows,) ``values``."""

@@ -1,7 +1,7 @@
 """`ResidualRegressor`: a black box plus a gated Bayesian correction."""
 
 import copy
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
 from typing import Any, Self
@@ -13,7 +13,7 @@ from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_is_fitted
 
-from trueup.arrays import Bools, Floats
+from trueup.arrays import Bools, Floats, Ints
 from trueup.errors import InputError
 from trueup.inputs.missing import Missing
 from trueup.inputs.new_rows import NewRows
@@ -23,15 +23,18 @@ from trueup.inputs.rows import check_share, row_values
 from trueup.inputs.sample import Sample
 from trueup.residual import sampled
 from trueup.residual.base import BlackBoxEstimator, Seed, seed_for_draws
+from trueup.residual.cross_fit import cross_forecasts
 from trueup.residual.gate import Gate, check_threshold
 from trueup.residual.noise_model import NOISES, NoiseModel
 from trueup.residual.nuts import Chains
 from trueup.residual.placement import Placement
 from trueup.residual.predictor import Predictor, calibrate
 from trueup.residual.prior import Prior, checked_prior
+from trueup.residual.regression.basis import choose_basis
 from trueup.residual.regression.calibration import ErrorDistribution
 from trueup.residual.regression.evidence import weigh
 from trueup.residual.regression.fitting import Structure
+from trueup.residual.regression.mixture import Mixture
 from trueup.residual.regression.screening import screen
 from trueup.residual.training import Link, Scales, Training
 from trueup.residual.yes_no import two_values, yes_no_gate
@@ -154,9 +157,18 @@ class ResidualRegressor(RegressorMixin, BlackBoxEstimator):
         return self._read_and_fit(X, reading, y=y, f0=f0, **structure)
 
     def _fit(self, sample: Sample) -> None:
+        entries, labelled, gate = self._prepare(sample), sample.usable, None
+        if (values := two_values(sample.labels[labelled], sample.f0)) is not None:
+            gate = yes_no_gate(sample, values)
+        with small_matrices(len(self.training_.rows)):
+            self.__dict__.update(vars(next(self._refits([self.prior or Prior()], gate))))
+        self.wild_rows_ = sample.rows[labelled][self.training_.wild[entries]]
+
+    def _prepare(self, sample: Sample) -> Ints:
+        """Place the labels. Gives each usable label's entry in `training_`."""
         check_threshold(self.threshold)
         self._check_choices(_CHOICES)
-        prior = checked_prior(self.prior)
+        checked_prior(self.prior)
         labels, black_box, labelled = sample.labels, sample.f0, sample.usable
         if not labelled.any():
             raise InputError("No row has both a label and a value of f0.")
@@ -171,13 +183,41 @@ class ResidualRegressor(RegressorMixin, BlackBoxEstimator):
         self.training_ = Training.of(known, link, self.scales_, points)
         if self.inference == "nuts" or self._has_noise_model:
             sampled.check_labels(residuals)
+        return entries
 
-        gate = None
-        if (values := two_values(labels[labelled], black_box)) is not None:
-            gate = yes_no_gate(sample, values)
-        with small_matrices(len(rows)):
-            self.__dict__.update(vars(next(self._refits([prior], gate))))
-        self.wild_rows_ = sample.rows[labelled][self.training_.wild[entries]]
+    def cross_fit_sample(self, sample: Sample, folds: Ints) -> tuple[Floats, Floats]:
+        """The (rows,) mean and variance of each row's label, from the other folds' labels alone.
+
+        A row of fold -1 is forecast by the folds' models together. No gate shuts: the correction is
+        weighed by its posterior probability. The estimator itself stays as it is.
+        """
+        model = copy.copy(self).set_params(threshold=0.0)
+        model._prepare(sample)
+        of_labels, numbers = folds[sample.distinct(sample.usable)[0]], np.unique(folds[folds >= 0])
+        fits = model._on_subsets([of_labels != number for number in numbers], is_tested=False)
+        with small_matrices(len(of_labels)):
+            return cross_forecasts(sample, folds, [fit and fit._predictor() for fit in fits])
+
+    def _on_subsets(self, subsets: Iterable[Bools], is_tested: bool) -> Iterator[Self | None]:
+        """Copies fitted to each subset of `training_`, which share the fixed kernels' spectra."""
+        prior, points = self.prior or Prior(), self.training_.points
+        shared = None if choose_basis(prior, points) is not None else Mixture.of(prior, points)
+        for rows in subsets:
+            if not rows.any():
+                yield None
+                continue
+            model = copy.copy(self)
+            model.training_ = training = self.training_[rows]
+            mixture = shared and shared.among(rows)
+            structure = Structure.learn(prior, training.points, training.targets, mixture)
+            if is_tested:
+                (gate,) = _gates(structure, training, np.array([prior.amplitude]))
+            else:
+                own = replace(structure.mixture, amplitude=prior.amplitude)
+                evidence = own.log_bayes_factor(structure.screening.pulled_in)
+                gate = Gate(evidence, int(training.partitions[0].max()) + 1)
+            model._solve(prior, structure)
+            yield model._gated(prior, gate)
 
     def with_priors(self, priors: Sequence[Prior]) -> Iterator[Self]:
         """For each prior in turn, the model that `fit` would give on the same labels.

@@ -1,6 +1,7 @@
 """What a fitted regressor keeps of its labels, and the scale on which it models them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
+from typing import Any
 
 import numpy as np
 from scipy.special import logsumexp
@@ -190,6 +191,16 @@ class Training:
             trend=np.zeros(2),
             noise_shape=np.ones(count),
         )
+
+    def __getitem__(self, rows: Bools) -> "Training":
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        by_label: dict[str, Any] = {
+            name: value[rows]
+            for name, value in values.items()
+            if isinstance(value, np.ndarray | Points) and name != "trend"
+        }
+        units = [np.unique(each[rows], return_inverse=True)[1] for each in self.partitions]
+        return replace(self, **by_label, partitions=sorted(units, key=np.max))
 
     @property
     def level(self) -> Floats:

@@ -93,10 +93,7 @@ def weigh(
     gates = []
     for median, evidence, is_top in zip(amplitudes, robust, at_cap & (robust > 0), strict=True):
         own = replace(mixture, amplitude=median)
-        ordinary, model = (
-            float(np.logaddexp.reduce(own.log_joint(targets, own.amplitudes), axis=None))
-            for targets in (residuals, screening.pulled_in)
-        )
+        ordinary, model = own.log_bayes_factor(residuals), own.log_bayes_factor(screening.pulled_in)
         gate = Gate(float(evidence), int(partitions[0].max()) + 1, at_cap=bool(is_top))
         gates.append(
             replace(gate, ordinary_log_bayes_factor=ordinary, model_log_bayes_factor=model)

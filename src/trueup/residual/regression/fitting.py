@@ -78,10 +78,12 @@ class Structure:
     optimism: float
 
     @classmethod
-    def learn(cls, prior: Prior, points: Points, residuals: Floats) -> "Structure":
-        """From (n,) ``residuals`` of about unit size."""
+    def learn(
+        cls, prior: Prior, points: Points, residuals: Floats, mixture: Mixture | None = None
+    ) -> "Structure":
+        """From (n,) ``residuals`` of about unit size, and the prior's ``mixture`` if at hand."""
         basis = choose_basis(prior, points)
-        mixture = Mixture.of(prior, points, basis)
+        mixture = mixture or Mixture.of(prior, points, basis)
         screening = screen(mixture, points, residuals)
         targets, wild, spread = screening.targets, screening.wild, screening.spread
         weighted, noise = mixture, _noise(spread, 0.0, wild)

@@ -1,11 +1,11 @@
 """The posterior over kernels and amplitudes, and the function that it averages to."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from trueup.arrays import Floats, Ints
+from trueup.arrays import Bools, Floats, Ints
 from trueup.residual.prior import Prior
 from trueup.residual.regression.basis import fixed_rank
 from trueup.residual.regression.kernels import Expansion, prior_kernels
@@ -60,6 +60,10 @@ class Mixture:
         rank = fixed_rank(len(points))
         return cls([decompose(kernel, points, basis, rank, noise) for kernel in kernels], weights)
 
+    def among(self, rows: Bools) -> "Mixture":
+        """The same kernels on some of the labels of an exact fit."""
+        return replace(self, spectra=[spectrum.among(rows) for spectrum in self.spectra])
+
     @property
     def has_slope(self) -> bool:
         """Whether the residual may be proportional to f0."""
@@ -78,6 +82,10 @@ class Mixture:
             return log_prior
         ratios, column = amplitudes.ratios, targets[:, None]
         return log_prior + [log_bayes_factors(each, ratios, column)[:, 0] for each in self.spectra]
+
+    def log_bayes_factor(self, targets: Floats) -> float:
+        """The evidence for the mixture in (n,) targets, over that for pure noise."""
+        return float(np.logaddexp.reduce(self.log_joint(targets, self.amplitudes), axis=None))
 
     def smooth(self, targets: Floats, *, one_scale: bool = False) -> Smoothing:
         """With ``one_scale``, the likeliest curved kernel stands in for all of them."""

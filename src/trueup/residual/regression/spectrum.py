@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import eigh
 
-from trueup.arrays import Floats, Ints, row_chunks
+from trueup.arrays import Bools, Floats, Ints, row_chunks
 from trueup.errors import NumericalError
 from trueup.residual.nystrom import times_lower, whitening
 from trueup.residual.regression.kernels import Kernel
@@ -17,6 +17,8 @@ from trueup.residual.regression.points import Points, block_rows
 
 # Beyond this many labels, the eigenvectors of a basis expansion are kept in single precision.
 _MOST_DOUBLE_LABELS = 10_000
+# Beyond this many rows, many features are quicker to decompose through their inner products.
+_FEW_ROWS = 32
 _SMALLEST_PIVOT, _SMALLEST_VALUE = 1e-11, 1e-13
 
 
@@ -41,6 +43,11 @@ class Spectrum:
         """(n, ≤ most) features whose inner products are the leading part of the kernel."""
         leading = np.argsort(-self.values)[:most]
         return self.vectors[:, leading] * np.sqrt(self.values[leading])
+
+    def among(self, rows: Bools) -> "Spectrum":
+        """That of an exact fit to only these rows, without evaluating the kernel again."""
+        values, vectors = feature_eigenpairs(self.vectors[rows] * np.sqrt(self.values))
+        return Spectrum(self.kernel, values, vectors, vectors)
 
     def project(self, targets: Floats) -> Floats:
         """(k, ...) coordinates of (n, ...) targets along `vectors`, in the coarser precision."""
@@ -122,6 +129,8 @@ def decompose(
 
 def feature_eigenpairs(features: Floats) -> tuple[Floats, Floats]:
     """The (k,) eigenvalues and (n, k) eigenvectors of ``features · featuresᵀ``."""
+    if 2 * features.shape[1] > len(features) > _FEW_ROWS:
+        return _leading_eigenpairs(features @ features.T)
     vectors, singular, _ = np.linalg.svd(features, full_matrices=False)
     kept = singular**2 >= _SMALLEST_VALUE * singular[0] ** 2
     return singular[kept] ** 2, vectors[:, kept]
