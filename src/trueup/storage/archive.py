@@ -15,7 +15,7 @@ from trueup.storage.migrations import migrated
 from trueup.storage.records import Record, as_object, as_record, is_known, rewritten
 from trueup.storage.replacement import PathLike, replacing
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 _DOCUMENT = "trueup-model.json"
 
 

@@ -49,7 +49,7 @@ _TAGS_OF_CLASSES = {
 
 def migrated(model: Record, version: int) -> Record:
     """A model of format ``version`` in the current format."""
-    for step in (_from_format_1, _from_format_2)[version - 1 :]:
+    for step in (_from_format_1, _from_format_2, _from_format_3)[version - 1 :]:
         model = rewritten(model, step)
     return model
 
@@ -64,6 +64,11 @@ def _from_format_1(record: Record) -> Record:
 def _from_format_2(record: Record) -> Record:
     tag = _TAGS_OF_CLASSES[record.tag]
     return Record(tag, _CHANGED_IN_3.get(tag, dict)(record.values))
+
+
+def _from_format_3(record: Record) -> Record:
+    """Any new field that `_CHANGED_IN_4` does not fill defaults to what format 3 meant."""
+    return Record(record.tag, _CHANGED_IN_4.get(record.tag, dict)(record.values))
 
 
 def _encoder_with_schema(values: Values) -> Values:
@@ -99,3 +104,5 @@ _CHANGED_IN_3: dict[str, Callable[[Values], Values]] = {
     "kernel": regression.kernel_as_terms,
     "regressor": regression.with_one_posterior,
 }
+
+_CHANGED_IN_4: dict[str, Callable[[Values], Values]] = {}
