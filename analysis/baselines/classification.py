@@ -25,7 +25,7 @@ class Rows:
     embedding: np.ndarray
     f0: np.ndarray
 
-    def __getitem__(self, rows: slice | np.ndarray) -> "Rows":
+    def __getitem__(self, rows: slice | np.ndarray) -> Rows:
         return Rows(self.embedding[rows], self.f0[rows])
 
     @property

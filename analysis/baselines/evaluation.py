@@ -26,7 +26,7 @@ def ppi_plus_plus(
 class _Given(ClassifierMixin, BaseEstimator):
     """A fitted classifier whose input is already its probabilities."""
 
-    def fit(self, X: np.ndarray, y: np.ndarray) -> "_Given":
+    def fit(self, X: np.ndarray, y: np.ndarray) -> _Given:
         self.classes_ = np.arange(X.shape[1])
         return self
 

@@ -35,7 +35,7 @@ class Labelling:
     y: np.ndarray
 
     @classmethod
-    def of(cls, selection: str, X: np.ndarray, y: np.ndarray, budget: float) -> "Labelling":
+    def of(cls, selection: str, X: np.ndarray, y: np.ndarray, budget: float) -> Labelling:
         """The rows come in random order."""
         count = round(budget / 100 * len(y))
         labelled = {

@@ -20,7 +20,7 @@ LOSSES = {
 def summary(estimates, truths):
     values = np.array([[one.value, one.labels_only] for one in estimates])
     squared = np.mean((values - np.reshape(truths, (-1, 1))) ** 2, axis=0)
-    return np.mean(list(map(covers, estimates, truths))), squared[1] / squared[0]
+    return np.mean(list(map(covers, estimates, truths, strict=True))), squared[1] / squared[0]
 
 
 @pytest.mark.parametrize("loss", LOSSES.values(), ids=LOSSES)

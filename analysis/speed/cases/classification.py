@@ -54,7 +54,7 @@ def excess_log_loss(inputs: Inputs, labels: int, model: Any) -> float:
 class NystroemLogistic:
     """Nyström features beside f0's logits. Five penalties and three folds keep it quick."""
 
-    def fit(self, X: np.ndarray, y: np.ndarray, f0: np.ndarray) -> "NystroemLogistic":
+    def fit(self, X: np.ndarray, y: np.ndarray, f0: np.ndarray) -> NystroemLogistic:
         from sklearn.kernel_approximation import Nystroem
         from sklearn.linear_model import LogisticRegressionCV
 

@@ -32,7 +32,7 @@ class Subject:
     problem: Sample | None
 
     @classmethod
-    def of(cls, given: Any) -> "Subject":
+    def of(cls, given: Any) -> Subject:
         model, problem = (given.model, given.problem) if isinstance(given, Job) else (given, None)
         if not isinstance(model, ResidualRegressor | ResidualClassifier | SelectiveClassifier):
             raise InputError(

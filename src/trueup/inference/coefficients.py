@@ -26,7 +26,7 @@ class Coefficients:
     influence: Floats
 
     @classmethod
-    def fixed(cls, value: Floats, units: int) -> "Coefficients":
+    def fixed(cls, value: Floats, units: int) -> Coefficients:
         return cls(value, np.tile(value, (units, 1)), np.zeros((units, len(value))))
 
     def residuals(self, z: Floats) -> Floats:

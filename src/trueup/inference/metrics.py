@@ -38,10 +38,10 @@ class Loss:
     possible: Floats
     controls: Floats
 
-    def __getitem__(self, rows: Bools | Ints) -> "Loss":
+    def __getitem__(self, rows: Bools | Ints) -> Loss:
         return Loss(self.observed[rows], self.possible[rows], self.controls[rows])
 
-    def less(self, other: "Loss", times: float = 1.0) -> "Loss":
+    def less(self, other: Loss, times: float = 1.0) -> Loss:
         return Loss(
             self.observed - times * other.observed,
             self.possible - times * other.possible,
@@ -65,7 +65,7 @@ class Quantity:
     denominator: Loss | None = None
     for_class: Hashable = None
 
-    def __getitem__(self, rows: Bools) -> "Quantity":
+    def __getitem__(self, rows: Bools) -> Quantity:
         return replace(
             self,
             loss=self.loss[rows],

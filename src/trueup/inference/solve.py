@@ -32,7 +32,7 @@ class Outcomes:
     @classmethod
     def of(
         cls, losses: Floats, controls: Floats, probabilities: Floats | None = None, labels: int = 1
-    ) -> "Outcomes":
+    ) -> Outcomes:
         """``probabilities`` are worth ``labels`` labels; a little doubt covers every outcome."""
         rows = slice(None, None, -(-len(losses) // _ROWS_FOR_SURPRISES))
         some = losses[rows]

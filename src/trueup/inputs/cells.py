@@ -60,7 +60,7 @@ def distinct_text(column: pd.Series, blanks: Iterable[str] = BLANKS) -> tuple[In
     """`as_text` for each distinct cell (None if blank), and each row's entry (-1 if missing)."""
     try:
         codes, values = pd.factorize(column.array)
-    except (TypeError, NotImplementedError):
+    except TypeError, NotImplementedError:
         refuse_nested(column)
         raise
     empty = set(blanks)

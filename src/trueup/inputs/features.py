@@ -39,7 +39,7 @@ class Features:
     def __len__(self) -> int:
         return len(self.numeric)
 
-    def __getitem__(self, rows: Selection) -> "Features":
+    def __getitem__(self, rows: Selection) -> Features:
         return Features(self.numeric[rows], self.codes[rows], self.days[rows])
 
 

@@ -45,7 +45,7 @@ class Call:
     given: dict[str, Any]
 
     @classmethod
-    def of(cls, **arguments: Any) -> "Call":
+    def of(cls, **arguments: Any) -> Call:
         """From ``X``, ``f0`` and, for a score, ``y`` and ``sample_weight``."""
         given = loaded_together(arguments)
         frame = as_frame(given["X"], given["f0"], given.get("y"))

@@ -31,7 +31,7 @@ class Runner:
         client = self.client or getattr(get_scheduler(), "__self__", None)
         with _explained_failures(client):
             threads = sum(client.nthreads().values()) if client else dask.system.CPU_COUNT
-            batches = batched(tasks, max(threads, 1))
+            batches = batched(tasks, max(threads, 1), strict=False)
             started = (dask.persist(*batch, scheduler=client) for batch in batches)
             # Pairing each batch with the next starts that one before this one is read.
             for batch, _ in pairwise(chain(started, [()])):

@@ -37,7 +37,7 @@ class ParquetRows:
         )
         return next(swapped, None)
 
-    def parts(self, size: int) -> list["ParquetRows"]:
+    def parts(self, size: int) -> list[ParquetRows]:
         """Runs of about ``size`` rows, or of one larger row group."""
         runs = _runs(iter(self.dataset.groups), size, lambda group: group.rows)
         return [ParquetRows(replace(self.dataset, groups=run)) for run in runs]

@@ -159,6 +159,6 @@ def _uniform(table: pd.DataFrame) -> pd.DataFrame:
     for name in table.select_dtypes("object", exclude="str"):
         try:
             pa.array(table[name])
-        except (pa.ArrowException, OverflowError):
+        except pa.ArrowException, OverflowError:
             table[name] = table[name].map(as_cell, na_action="ignore").astype("str")
     return table

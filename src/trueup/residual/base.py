@@ -119,7 +119,7 @@ def seed_for_draws(draws: int, random_state: Seed) -> int:
         raise InputError(f"draws must be a whole number, at least 1, not {draws!r}.")
     try:
         return int(np.random.default_rng(random_state).integers(2**63))
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise InputError(
             f"random_state must be a whole number, a Generator or None, not {random_state!r}."
         ) from None

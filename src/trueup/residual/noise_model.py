@@ -38,14 +38,14 @@ class Eigenbasis:
     extension: Floats
 
     @classmethod
-    def of(cls, kernel: Kernel, points: Points, most: int) -> "Eigenbasis":
+    def of(cls, kernel: Kernel, points: Points, most: int) -> Eigenbasis:
         spectrum = decompose(kernel, points)
         order = np.argsort(-spectrum.values)[:most]
         order = order[spectrum.values[order] > 1e-9 * spectrum.values.max()]
         vectors, roots = spectrum.vectors[:, order], np.sqrt(spectrum.values[order])
         return cls(kernel, points, vectors * roots, vectors / roots)
 
-    def orthogonal_under(self, precision: Floats) -> "Eigenbasis":
+    def orthogonal_under(self, precision: Floats) -> Eigenbasis:
         """The same kernel, with weights that labels of this (n,) precision leave uncorrelated."""
         turn = np.linalg.eigh((self.at_labels.T * precision) @ self.at_labels)[1]
         return replace(self, at_labels=self.at_labels @ turn, extension=self.extension @ turn)
@@ -76,7 +76,7 @@ class NoiseModel:
     amplitude: float = 1.0
 
     @classmethod
-    def of(cls, noise: str, kernel: Kernel, amplitude: float, training: Training) -> "NoiseModel":
+    def of(cls, noise: str, kernel: Kernel, amplitude: float, training: Training) -> NoiseModel:
         spread, points, heavy_tails = None, training.points, "student" in noise
         error = training.label_error
         if "varying" in noise:
@@ -90,7 +90,7 @@ class NoiseModel:
         model = cls(signal, spread, heavy_tails, error, np.ones(len(points)), amplitude)
         return model._trusting(scales, 1 / (1 + misses**2 / 4))
 
-    def guided_by(self, sites: dict[str, Any], observed: Floats) -> "NoiseModel":
+    def guided_by(self, sites: dict[str, Any], observed: Floats) -> NoiseModel:
         """The same model, in the coordinates that a pilot chain's draws suggest."""
         scales, discount = self.scales(sites), np.ones(len(observed))
         if self.heavy_tails:
@@ -169,7 +169,7 @@ class NoiseModel:
         variance = np.average(variances + (means - mean) ** 2, 0, weights)
         return mean, np.sqrt(variance + np.exp(2 * log_scale))
 
-    def _trusting(self, scales: Floats, discount: Floats) -> "NoiseModel":
+    def _trusting(self, scales: Floats, discount: Floats) -> NoiseModel:
         trust = discount / (scales * np.mean(1 / scales)) ** 2
         return replace(self, signal=self.signal.orthogonal_under(trust), trust=trust)
 

@@ -398,5 +398,5 @@ def _gates(structure: Structure, training: Training, amplitudes: Floats) -> list
 def _numbers(given: ArrayLike, name: str) -> Floats:
     try:
         return np.asarray(given, dtype=float)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise InputError(f"{name} must be a number or a list of numbers, not {given!r}.") from None

@@ -39,7 +39,7 @@ class Link:
     widest: float = 0.0
 
     @classmethod
-    def log(cls, labels: Floats, black_box: Floats) -> "Link":
+    def log(cls, labels: Floats, black_box: Floats) -> Link:
         """The log link, shifted only if some label or value of f0 has no logarithm."""
         if labels.min() < 0 or labels.max() == 0:
             raise InputError(
@@ -69,7 +69,7 @@ class Link:
         with np.errstate(divide="ignore"):
             return np.where(values < 0, -np.inf, np.log(np.abs(values) + self.shift))
 
-    def smeared(self, training: "Training", residual_scale: float) -> "Link":
+    def smeared(self, training: Training, residual_scale: float) -> Link:
         """With the step from a mean logarithm to a mean, fitted to held-out errors."""
         sound = ~training.wild
         errors = residual_scale * (training.targets - training.held_out)[sound]
@@ -102,7 +102,7 @@ class Scales:
     floor: float
 
     @classmethod
-    def of(cls, labels: Floats, black_box: Floats, residuals: Floats) -> "Scales":
+    def of(cls, labels: Floats, black_box: Floats, residuals: Floats) -> Scales:
         centre, scale = location_and_scale(black_box[:, None])
         # Labels that pile up at zero and never go below, such as rain, cannot be negative.
         zeros = np.sum(labels == 0)
@@ -163,7 +163,7 @@ class Training:
     noise_shape: Floats
 
     @classmethod
-    def of(cls, known: Sample, link: Link, scales: Scales, points: Points) -> "Training":
+    def of(cls, known: Sample, link: Link, scales: Scales, points: Points) -> Training:
         """Before any fit, when f0 alone predicts the labels."""
         count, residuals = len(known), link(known.labels) - link(known.f0)
         error = np.zeros(count) if known.label_error is None else known.label_error
@@ -192,7 +192,7 @@ class Training:
             noise_shape=np.ones(count),
         )
 
-    def __getitem__(self, rows: Bools) -> "Training":
+    def __getitem__(self, rows: Bools) -> Training:
         values = {field.name: getattr(self, field.name) for field in fields(self)}
         by_label: dict[str, Any] = {
             name: value[rows]
@@ -212,7 +212,7 @@ class Training:
         """(n,) what the process is fitted to, with the others' prediction for each wild label."""
         return np.where(self.wild, self.held_out, self.targets) - self.level
 
-    def with_fit(self, fit: Fit) -> "Training":
+    def with_fit(self, fit: Fit) -> Training:
         return replace(
             self,
             wild=fit.wild,

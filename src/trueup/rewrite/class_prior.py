@@ -117,7 +117,7 @@ class ClassPrior(Result):
             return betaincinv(alpha, alpha.sum() - alpha, tails)
         return np.quantile(self.mean[None] if self.draws is None else self.draws, tails, axis=0).T
 
-    def given_counts(self, counts: Ints) -> "ClassPrior":
+    def given_counts(self, counts: Ints) -> ClassPrior:
         """A Dirichlet prior updated with the class counts of random labels; others as they are."""
         if self.concentration is None:
             return self

@@ -84,11 +84,11 @@ class Predictions:
     def wrong(self) -> Bools:
         return self.probabilities.argmax(axis=1) != self.labels
 
-    def sample(self, most: int) -> "Predictions":
+    def sample(self, most: int) -> Predictions:
         rows = np.sort(np.random.default_rng(0).permutation(len(self.labels))[:most])
         return Predictions(self.probabilities[rows], self.labels[rows])
 
-    def where_f0_spoke(self) -> "Predictions":
+    def where_f0_spoke(self) -> Predictions:
         present = ~np.isnan(self.probabilities[:, 0])
         return Predictions(self.probabilities[present], self.labels[present])
 

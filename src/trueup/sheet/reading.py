@@ -41,7 +41,7 @@ class Blanks:
     missing: Codes = None
 
     @classmethod
-    def beside(cls, missing: Codes, names: Sequence[Hashable]) -> "Blanks":
+    def beside(cls, missing: Codes, names: Sequence[Hashable]) -> Blanks:
         """Without the words that ``names``, such as p_NA, make a class."""
         parts = {
             part
@@ -197,7 +197,7 @@ def _entries(
         raise InputError("The labelling sheet has no rows.")
     ids, tickets, labels = cells.as_text(ids[used]), cells.as_text(tickets[used]), labels[used]
     entries = pd.concat([ids.str.extract(ID_PATTERN), tickets.str.extract(TICKET_PATTERN)], axis=1)
-    damaged = entries.check.to_numpy() != list(map(checksum, ids, entries.body))
+    damaged = entries.check.to_numpy() != list(map(checksum, ids, entries.body, strict=True))
     if damaged.any():
         raise InputError(
             f"{cells.describe_cell(ids[damaged])}, which does not go with that row's {TICKET}. "

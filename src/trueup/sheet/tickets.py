@@ -91,7 +91,7 @@ def _row_hashes(
 def _as_text(column: pd.Series) -> pd.Series:
     try:
         return column.astype("str")
-    except (UnicodeError, pa.ArrowException):  # bytes that are no text
+    except UnicodeError, pa.ArrowException:  # bytes that are no text
         return column.astype(object).map(repr, na_action="ignore").astype("str")
 
 

@@ -31,7 +31,7 @@ class Forecasts:
             raise InputError(f"quantiles= must lie strictly between 0 and 1, not {quantiles!r}.")
         return cls(level, shares, values)
 
-    def columns(self, model: "ResidualRegressor", rows: Sample | NewRows) -> pd.DataFrame:
+    def columns(self, model: ResidualRegressor, rows: Sample | NewRows) -> pd.DataFrame:
         """The ``trueup_`` columns for these rows."""
         added = model.predict_rows(rows, self.level)
         if self.quantiles:
@@ -45,7 +45,7 @@ class Forecasts:
 def _numbers(name: str, given: ArrayLike | None) -> tuple[float, ...]:
     try:
         numbers = np.ravel(np.asarray([] if given is None else given, dtype=float))
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         numbers = np.array([np.nan])
     if not np.isfinite(numbers).all():
         raise InputError(f"{name}= must hold numbers, not {given!r}.")

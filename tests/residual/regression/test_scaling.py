@@ -132,7 +132,7 @@ def test_expansion_is_the_sum_of_its_kernels(smoothness):
     kernels = [*prior_kernels(Prior(smoothness=smoothness), basis)[0], full_kernel(smoothness)]
     weights = np.random.default_rng(2).normal(size=(len(kernels), 20))
     expected = sum(kernel(new, basis) @ each for kernel, each in zip(kernels, weights, strict=True))
-    found = summed(map(Expansion, kernels, weights), basis)(Pairs(new, basis))
+    found = summed(map(Expansion, kernels, weights, strict=True), basis)(Pairs(new, basis))
     np.testing.assert_allclose(found, expected, atol=1e-9)
 
 

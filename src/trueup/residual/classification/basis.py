@@ -66,7 +66,7 @@ class Design:
     candidates: Floats
     kernels: Mapping[str, Floats | LowRank]
 
-    def __getitem__(self, rows: Ints) -> "Design":
+    def __getitem__(self, rows: Ints) -> Design:
         kernels = {name: kernel[rows] for name, kernel in self.kernels.items()}
         return Design(self.logits[rows], self.directions[:, rows], self.candidates[rows], kernels)
 

@@ -45,7 +45,7 @@ class Domain:
     ladders: tuple[Ladder, ...] = ()
 
     @classmethod
-    def around(cls, numbers: Floats, is_date: Bools, times: Floats) -> "Domain":
+    def around(cls, numbers: Floats, is_date: Bools, times: Floats) -> Domain:
         """From the labels' (n, p) numbers, f0 first, and their times."""
         reach = np.where(is_date, _DATE_REACH, _COVARIATE_REACH)
         reach[0] = _F0_REACH

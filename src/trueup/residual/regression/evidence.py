@@ -44,7 +44,7 @@ class Priors:
     weights: Floats
 
     @classmethod
-    def of(cls, mixture: Mixture, amplitudes: Floats) -> "Priors":
+    def of(cls, mixture: Mixture, amplitudes: Floats) -> Priors:
         """A prior's nodes and weights are the same whichever others come with it."""
         logs = np.log(amplitudes)[:, None]
         first, last = np.floor((logs.min() + _LOWEST) / _STEP), (logs.max() + _HIGHEST) / _STEP

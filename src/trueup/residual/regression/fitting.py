@@ -80,7 +80,7 @@ class Structure:
     @classmethod
     def learn(
         cls, prior: Prior, points: Points, residuals: Floats, mixture: Mixture | None = None
-    ) -> "Structure":
+    ) -> Structure:
         """From (n,) ``residuals`` of about unit size, and the prior's ``mixture`` if at hand."""
         basis = choose_basis(prior, points)
         mixture = mixture or Mixture.of(prior, points, basis)

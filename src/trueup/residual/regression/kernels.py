@@ -28,7 +28,7 @@ class Kernel:
     terms: tuple[Term, ...]
 
     @classmethod
-    def sum(cls, kernels: Iterable["Kernel"]) -> "Kernel":
+    def sum(cls, kernels: Iterable[Kernel]) -> Kernel:
         """Terms that differ only in their variances become one."""
         merged: dict[type | int, Term] = {}
         for term in (term for kernel in kernels for term in kernel.terms):
@@ -67,7 +67,7 @@ class Kernel:
         features = np.hstack([term.features(points) for term in terms])
         return features[:, variances > 0] * np.sqrt(variances[variances > 0])
 
-    def scaled(self, factor: float) -> "Kernel":
+    def scaled(self, factor: float) -> Kernel:
         return Kernel(tuple(term.scaled(factor) for term in self.terms))
 
     def variance(self, points: Points) -> Floats:

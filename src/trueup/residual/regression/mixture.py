@@ -51,7 +51,7 @@ class Mixture:
     @classmethod
     def of(
         cls, prior: Prior, points: Points, basis: Ints | None = None, noise: Floats | None = None
-    ) -> "Mixture":
+    ) -> Mixture:
         """The prior's fixed kernels, whatever its amplitude: exact, or on ``basis`` rows.
 
         With ``noise`` they serve targets that are divided by it, as in `decompose`.
@@ -60,7 +60,7 @@ class Mixture:
         rank = fixed_rank(len(points))
         return cls([decompose(kernel, points, basis, rank, noise) for kernel in kernels], weights)
 
-    def among(self, rows: Bools) -> "Mixture":
+    def among(self, rows: Bools) -> Mixture:
         """The same kernels on some of the labels of an exact fit."""
         return replace(self, spectra=[spectrum.among(rows) for spectrum in self.spectra])
 

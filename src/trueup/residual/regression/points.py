@@ -35,7 +35,7 @@ class Points:
     def __len__(self) -> int:
         return len(self.time)
 
-    def __getitem__(self, rows: slice | Ints | Bools) -> "Points":
+    def __getitem__(self, rows: slice | Ints | Bools) -> Points:
         return Points(self.linear[rows], self.position[rows], self.codes[rows], self.time[rows])
 
 

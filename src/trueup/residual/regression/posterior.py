@@ -37,7 +37,7 @@ class Process:
     explained: Floats
     added: Floats
 
-    def stretched(self, factor: float) -> "Process":
+    def stretched(self, factor: float) -> Process:
         """The same mean, with ``factor`` times the standard deviation."""
         kernel, coefficients = self.kernel.scaled(factor**2), self.coefficients / factor**2
         parts = self.explained / factor, self.added / factor

@@ -43,7 +43,7 @@ class Solver:
     @classmethod
     def of(
         cls, kernel: Kernel, points: Points, basis: Ints | None, targets: Floats, noise: Floats
-    ) -> "Solver":
+    ) -> Solver:
         spectrum = decompose(unit_kernel(kernel, points), points, basis, noise=noise)
         return cls(spectrum, points if basis is None else points[basis], targets, noise)
 

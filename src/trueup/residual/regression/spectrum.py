@@ -44,7 +44,7 @@ class Spectrum:
         leading = np.argsort(-self.values)[:most]
         return self.vectors[:, leading] * np.sqrt(self.values[leading])
 
-    def among(self, rows: Bools) -> "Spectrum":
+    def among(self, rows: Bools) -> Spectrum:
         """That of an exact fit to only these rows, without evaluating the kernel again."""
         values, vectors = feature_eigenpairs(self.vectors[rows] * np.sqrt(self.values))
         return Spectrum(self.kernel, values, vectors, vectors)
@@ -95,7 +95,7 @@ class Amplitudes:
     @classmethod
     def half_cauchy(
         cls, median: float, step: float, lowest: float = -8.0, highest: float = 9.0
-    ) -> "Amplitudes":
+    ) -> Amplitudes:
         """A half-Cauchy on √λ: in t = log(√λ / median) its density is 1 / (π cosh t)."""
         nodes = np.arange(lowest, highest + step / 2, step)
         weights = 1 / np.cosh(nodes)

@@ -133,7 +133,7 @@ class _Shifts:
     spreads: Floats
 
     @classmethod
-    def of(cls, kernel: Kernel, numbers: int, spread: float) -> "_Shifts":
+    def of(cls, kernel: Kernel, numbers: int, spread: float) -> _Shifts:
         fields = [weights for term in kernel.terms for weights in term.weights(numbers)]
         owners = [[-1] if each.covariates is None else each.covariates for each in fields]
         field = np.repeat(np.arange(len(fields)), [len(each) for each in owners])
