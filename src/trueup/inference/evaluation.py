@@ -154,7 +154,7 @@ def estimates_of(
     usable = not (within_slices and within_slices.failed) and pool_can_help(
         sample.random | sample.skipped, sample.partitions(among=sample.random)[0]
     )
-    fitter = CrossFit(replace(sample, versus=None), seed)
+    fitter = CrossFit(sample.without_rivals(), seed)
     parts: list[tuple[Hashable, Bools]] = [(None, np.ones(len(sample), dtype=bool))]
     parts += [
         (name, np.asarray(sample.slices == code)) for code, name in enumerate(sample.slice_names)

@@ -1,6 +1,6 @@
 """The labels and f0 together: whether they are numbers or classes, and their values as arrays."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -44,6 +44,8 @@ class OutcomeReading:
         The table comes from a file without types, so labels that look like numbers are numbers.
     fits
         A correction is to be fitted, which takes only so many labels and, for numbers, an f0.
+    prefers_numbers
+        With no `task`, labels that are whole numbers are not for that reason classes.
     """
 
     task: str | None
@@ -52,6 +54,7 @@ class OutcomeReading:
     sort_classes: bool = False
     is_text: bool = False
     fits: bool = True
+    prefers_numbers: bool = False
 
     @property
     def may_have_classes(self) -> bool:
@@ -65,9 +68,9 @@ class Outcomes:
     labels: np.ndarray
     labelled: Bools
     f0: Floats
-    versus: Floats | None
     class_encoder: ClassEncoder | None
-    versus_encoder: ClassEncoder | None = None
+    versus: Floats | None = None
+    rivals: dict[Hashable, ClassEncoder | None] | None = None
 
     @property
     def f0_range(self) -> tuple[float, float] | None:
@@ -79,27 +82,28 @@ class Outcomes:
 
 def read_outcomes(
     y: pd.Series,
-    outputs: Mapping[str, BlackBoxOutput],
+    f0: BlackBoxOutput | None,
+    rivals: Mapping[Hashable, BlackBoxOutput],
     frame: pd.DataFrame,
     reading: OutcomeReading,
     schema: Schema,
     mark: str | None,
 ) -> Outcomes:
-    """``outputs`` holds "f0" and "versus", where given; ``schema`` the codes for gaps."""
+    """``schema`` holds the codes for gaps."""
     if reading.task not in (None, REGRESSION, CLASSIFICATION):
         raise InputError(
             f"task must be {REGRESSION!r} or {CLASSIFICATION!r}, not {reading.task!r}."
         )
     y = schema.values(y, mark, as_text=reading.may_have_classes and not reading.is_text)
-    outputs = {name: _cleaned(output, frame, schema, mark) for name, output in outputs.items()}
-    f0, versus = outputs.get("f0"), outputs.get("versus")
+    f0 = f0 and _cleaned(f0, frame, schema, mark)
+    rivals = {name: _cleaned(output, frame, schema, mark) for name, output in rivals.items()}
     if schema.missing != ():
-        for output in outputs.values() or [None]:
+        for output in (f0, *rivals.values()):
             refuse_codes(y, _table(output, frame), reading.classes is not None)
-    if (reading.task or _task(y, _table(f0, frame))) == REGRESSION:
-        found = _numbers(y, f0, versus, frame, reading)
+    if (reading.task or _task(y, _table(f0, frame), reading)) == REGRESSION:
+        found = _numbers(y, f0, rivals, frame, reading)
     else:
-        found = _classes(y, f0, versus, frame, reading)
+        found = _classes(y, f0, rivals, frame, reading)
         if schema.missing != () and found.class_encoder:
             refuse_class_as_gap(y, found.class_encoder)
     if reading.fits and (count := found.labelled.sum()) > MAX_LABELS:
@@ -167,7 +171,7 @@ def _list_width(column: pd.Series) -> int:
     return len(first) if isinstance(first, list | np.ndarray) else 0
 
 
-def _task(y: pd.Series, f0: pd.DataFrame) -> str:
+def _task(y: pd.Series, f0: pd.DataFrame, reading: OutcomeReading) -> str:
     labels = y[cells.is_filled(y)]
     if not len(labels):
         raise InputError(f"No row has a label: the target {y.name!r} is empty. Fill in some rows.")
@@ -176,14 +180,15 @@ def _task(y: pd.Series, f0: pd.DataFrame) -> str:
     values = np.unique(numbers[np.isfinite(numbers)])
     whole = not (values % 1).any()
     is_two_valued = whole and (len(values) == 2 or np.isin(values, [0, 1]).all())
-    has_classes = is_text or is_two_valued or f0.shape[1] > 1 or (f0.shape[1] == 0 and whole)
+    are_codes = (is_two_valued or (f0.shape[1] == 0 and whole)) and not reading.prefers_numbers
+    has_classes = is_text or are_codes or f0.shape[1] > 1
     return CLASSIFICATION if has_classes else REGRESSION
 
 
 def _numbers(
     y: pd.Series,
     f0: BlackBoxOutput | None,
-    versus: BlackBoxOutput | None,
+    rivals: Mapping[Hashable, BlackBoxOutput],
     frame: pd.DataFrame,
     reading: OutcomeReading,
 ) -> Outcomes:
@@ -199,14 +204,17 @@ def _numbers(
             "column of predictions. Name it with f0=, and any other black box with versus=."
         )
     values = numeric_output(f0, frame) if f0 else np.full(len(y), np.nanmedian(labels))
-    rival = numeric_output(versus, frame) if versus else None
-    return Outcomes(labels, ~np.isnan(labels), values, rival, None)
+    found = Outcomes(labels, ~np.isnan(labels), values, None)
+    if not rivals:
+        return found
+    versus = np.stack([numeric_output(rival, frame) for rival in rivals.values()], axis=1)
+    return replace(found, versus=versus, rivals=dict.fromkeys(rivals))
 
 
 def _classes(
     y: pd.Series,
     f0: BlackBoxOutput | None,
-    versus: BlackBoxOutput | None,
+    rivals: Mapping[Hashable, BlackBoxOutput],
     frame: pd.DataFrame,
     reading: OutcomeReading,
 ) -> Outcomes:
@@ -214,8 +222,12 @@ def _classes(
     data = read_classes(y, f0, frame, classes=reading.classes, logits=logits, sort=sort)
     if f0 is not None and data.encoder.form == MATRIX and not logits:
         refuse_rivals(data.encoder.in_class_order(f0, frame), data)
-    found = Outcomes(data.labels, data.labelled, data.probabilities, None, data.encoder)
-    if versus is None:
+    found = Outcomes(data.labels, data.labelled, data.probabilities, data.encoder)
+    if not rivals:
         return found
-    rival = read_classes(y, versus, frame, classes=data.classes, logits=logits)
-    return replace(found, versus=rival.probabilities, versus_encoder=rival.encoder)
+    others = {
+        name: read_classes(y, rival, frame, classes=data.classes, logits=logits)
+        for name, rival in rivals.items()
+    }
+    versus = np.stack([other.probabilities for other in others.values()], axis=1)
+    return replace(found, versus=versus, rivals={name: it.encoder for name, it in others.items()})

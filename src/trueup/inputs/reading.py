@@ -10,13 +10,15 @@ import pandas as pd
 from trueup.arrays import Bools, Floats
 from trueup.errors import InputError
 from trueup.inputs import cells
-from trueup.inputs.black_box import call_black_box, source_and_values
+from trueup.inputs.black_box import call_black_box
+from trueup.inputs.chances import read_chances, read_strata
 from trueup.inputs.containers import for_black_box, loaded_together
 from trueup.inputs.copies import originals
 from trueup.inputs.features import FeatureEncoder
 from trueup.inputs.labels import label_column
 from trueup.inputs.missing import Missing, declared_codes
 from trueup.inputs.outcomes import OutcomeReading, Outcomes, read_outcomes
+from trueup.inputs.rivals import rival_outputs
 from trueup.inputs.roles import category, decide_roles
 from trueup.inputs.rows import as_frame, check_width, find_column, is_name, row_values
 from trueup.inputs.sample import Sample
@@ -25,7 +27,7 @@ from trueup.inputs.slices import read_slices
 from trueup.inputs.units import group_numbers, grouping_column, time_values
 
 # Arguments whose column is no covariate. Those of times, slices and a second black box are.
-_NO_COVARIATES = ("y", "f0", "id", "chosen", "skipped", "audit", "label_error")
+_NO_COVARIATES = ("y", "f0", "id", "chosen", "skipped", "audit", "label_error", "probability")
 
 type Purposes = dict[Hashable, tuple[str, ...]]
 
@@ -61,7 +63,8 @@ def read_sample(X: Any, reading: Reading, **arguments: Any) -> Sample:
     X : (rows, columns) or None
     **arguments
         Each is a column's name or has a value for each row: ``y``, and any of ``f0``, ``versus``,
-        ``id``, ``groups``, ``time``, ``chosen``, ``skipped``, ``audit``, ``label_error``, ``by``.
+        ``id``, ``groups``, ``time``, ``chosen``, ``skipped``, ``audit``, ``label_error``, ``by``,
+        ``probability``, ``strata``. ``versus`` may also map names to black boxes.
     """
     given = loaded_together({"X": X, **arguments})
     table, given = given.pop("X"), {name: each for name, each in given.items() if each is not None}
@@ -70,19 +73,16 @@ def read_sample(X: Any, reading: Reading, **arguments: Any) -> Sample:
         raise InputError("X has no rows.")
     check_width(frame.shape[1])
     y, mark = label_column(given.get("y"), frame), cells.table_mark(frame)
-    sources = {"f0": (reading.source, given.pop("f0", None))}
-    sources["versus"] = source_and_values(given.pop("versus", None), len(frame))
-    outputs = {
-        name: output
-        for name, each in sources.items()
-        if (output := call_black_box(*each, X, frame, probabilities=reading.may_have_classes))
-    }
+    classes = reading.may_have_classes
+    f0 = call_black_box(reading.source, given.pop("f0", None), X, frame, probabilities=classes)
+    rivals = rival_outputs(given.pop("versus", None), X, frame, f0, classes)
     named = {name: [find_column(v, frame.columns)] for name, v in given.items() if is_name(v)}
-    named |= {name: list(output.columns) for name, output in outputs.items()}
+    named["f0"] = list(f0.columns if f0 else ())
+    named["versus"] = [name for rival in rivals.values() for name in rival.columns]
     purposes = _purposes(named, reading.dropped)
 
     missing = declared_codes(reading.missing)
-    outcomes = read_outcomes(y, outputs, frame, reading, Schema((), missing), mark)
+    outcomes = read_outcomes(y, f0, rivals, frame, reading, Schema((), missing), mark)
     schema = _schema(frame, outcomes, purposes, reading, mark)
     sample = _sample(frame, schema, outcomes, given, mark)
     if sample.groups is not None:
@@ -181,6 +181,7 @@ def _sample(
     copies = originals(frame, schema, features, outcomes, outside)
     chosen, skipped, audit = _marks(frame, given, outcomes.labelled)
     slices, slice_names = (None, ()) if by is None else read_slices(by)
+    chance, stratum, drawn = column("probability"), column("strata"), outcomes.labelled | skipped
     return Sample(
         encoder,
         outcomes.class_encoder,
@@ -197,9 +198,11 @@ def _sample(
         audit,
         None if error is None else _label_errors(error, outcomes, mark),
         outcomes.versus,
-        outcomes.versus_encoder,
+        outcomes.rivals,
         slices,
         slice_names,
+        None if chance is None else read_chances(chance, drawn, chosen, mark),
+        None if stratum is None else read_strata(stratum, drawn, chosen),
     )
 
 

@@ -18,7 +18,7 @@ from trueup.inputs.units import time_blocks
 from trueup.storage import storable
 
 
-@storable("sample")
+@storable("sample", rivals="versus_encoder")
 @dataclass(frozen=True)
 class Sample:
     """Checked inputs, which every estimator, estimate, audit and check reads.
@@ -48,10 +48,14 @@ class Sample:
         The rows of an audit that was fixed beforehand.
     label_error : (rows,) or None
         Each label's known standard error.
-    versus, versus_encoder
-        A second black box, like `f0`, and how it speaks of the classes.
+    versus : (rows, rivals) or (rows, rivals, classes) or None
+        Further black boxes, each like `f0`.
+    rivals
+        Their names, and how each speaks of the classes.
     slices : (rows,) int or None
         Positions in ``slice_names``.
+    chances, strata : (rows,) or None
+        Each random label's chance of being drawn; the strata that were each sampled apart.
     """
 
     encoder: FeatureEncoder
@@ -69,9 +73,11 @@ class Sample:
     audit: Bools | None = None
     label_error: Floats | None = None
     versus: Floats | None = None
-    versus_encoder: ClassEncoder | None = None
+    rivals: dict[Hashable, ClassEncoder | None] | None = None
     slices: Ints | None = None
     slice_names: tuple[Hashable, ...] = ()
+    chances: Floats | None = None
+    strata: Ints | None = None
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -107,12 +113,11 @@ class Sample:
 
     @cached_property
     def has_f0(self) -> Bools:
-        firsts = [box if box.ndim == 1 else box[:, 0] for box in self.black_boxes]
-        return ~np.isnan(firsts).any(axis=0)
+        return ~np.isnan(self.f0 if self.f0.ndim == 1 else self.f0[:, 0])
 
     @property
     def black_boxes(self) -> list[Floats]:
-        return [box for box in (self.f0, self.versus) if box is not None]
+        return [self.f0, *(() if self.versus is None else self.versus.swapaxes(0, 1))]
 
     @property
     def usable(self) -> Bools:
@@ -175,6 +180,9 @@ class Sample:
         """This sample with those rows' labels hidden, so that they are part of the pool."""
         blank = np.nan if self.class_encoder is None else -1
         return replace(self, labels=np.where(rows, blank, self.labels), chosen=self.chosen & ~rows)
+
+    def without_rivals(self) -> Self:
+        return replace(self, versus=None, rivals=None)
 
     def without_covariates(self) -> Self:
         """A sample that is cheap to take rows from."""

@@ -24,6 +24,7 @@ _PURPOSES = {
     "versus": "a second black box",
     "id": "the ID",
     "chosen": "marks the chosen labels",
+    "probability": "each row's chance of a label",
     "groups": "the groups",
     "time": "the time",
 }

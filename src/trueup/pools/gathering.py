@@ -29,7 +29,7 @@ from trueup.pools.cluster import Runner
 from trueup.pools.pool import Pool
 from trueup.pools.sources import is_streamed, open_pool, pool_beside
 
-_BLACK_BOXES = ("f0", "versus")
+_RIVAL = "versus: "
 # With this many pool rows to a label, the pool's own noise is negligible.
 _POOL_ROWS_PER_LABEL = 50
 _MIN_POOL_KEPT = 20_000
@@ -40,7 +40,7 @@ def gathered_sample(
     X: Any, reading: Reading, arguments: Mapping[str, Any], runner: Runner
 ) -> tuple[Sample, int | None]:
     """`read_sample`, with a large pool thinned; and then the whole table's rows without f0."""
-    given = held_together({"X": X, **arguments}, runner.client)
+    given = held_together({"X": X, **_flattened(arguments)}, runner.client)
     X = given.pop("X")
     if not any(map(is_streamed, [X, *(each for each in given.values() if not is_name(each))])):
         table, *values = loaded_together({"X": X, **given}).values()
@@ -69,7 +69,21 @@ def _rows_kept(drawn: Ints, rows: int, width: int) -> Ints:
 
 def _read(X: Any, reading: Reading, given: Mapping[str, Any], rows: int) -> Sample:
     source, f0 = source_and_values(given["f0"], rows)
-    return read_sample(X, replace(reading, source=source), **{**given, "f0": f0})
+    plain = {name: each for name, each in given.items() if not name.startswith(_RIVAL)}
+    if rivals := {name.removeprefix(_RIVAL): given[name] for name in given if name not in plain}:
+        plain["versus"] = rivals
+    return read_sample(X, replace(reading, source=source), **plain | {"f0": f0})
+
+
+def _flattened(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Each of several black boxes as an argument of its own, since each may be streamed."""
+    if not isinstance(rivals := arguments.get("versus"), Mapping):
+        return dict(arguments)
+    return {**arguments, "versus": None} | {f"{_RIVAL}{name}": box for name, box in rivals.items()}
+
+
+def _is_black_box(argument: str) -> bool:
+    return argument in ("f0", "versus") or argument.startswith(_RIVAL)
 
 
 def _gathered(
@@ -84,7 +98,7 @@ def _gathered(
     separate = {name: each for name, each in values.items() if each.selected is None}
     skipped: Any = values["skipped"].where(_is_flagged, "Reading") if "skipped" in values else []
     # A sample could miss a rare slice, or a rare class that f0 predicts.
-    listed = ["by", *(_BLACK_BOXES if reading.may_have_classes else ())]
+    listed = ["by", "strata", *filter(_is_black_box, values if reading.may_have_classes else ())]
     examples = [_examples(values[name]) for name in listed if name in values]
     codes = declared_codes(reading.missing)
 
@@ -103,22 +117,17 @@ def _gathered(
     sample = gathered(cells.is_filled if reading.may_have_classes else _is_number)
     if sample.class_encoder and not cells.is_filled(pd.Series(sample.classes)).all():
         sample = gathered(partial(_is_class, sample.class_encoder))  # a class is named like a gap
-    if any(is_code(arguments[name]) for name in _BLACK_BOXES):
+    if "f0" not in values:
         return sample, None  # a callable is asked about the sample alone
-    encoders = dict(zip(_BLACK_BOXES, (sample.class_encoder, sample.versus_encoder), strict=True))
-    lacking = [
-        values[name].where(partial(_lacks_f0, sample.schema, encoder), f"Checking {name}")
-        for name, encoder in encoders.items()
-        if name in values
-    ]
-    return sample, len(reduce(np.union1d, lacking, np.empty(0)))
+    lacks_f0 = partial(_lacks_f0, sample.schema, sample.class_encoder)
+    return sample, len(values["f0"].where(lacks_f0, "Checking f0"))
 
 
 def _values(pool: Pool, given: Any, name: str) -> Pool:
     columns = () if pool.columns is None else pool.columns
     if is_name(given):
         return pool[find_column(given, columns)]
-    if name in _BLACK_BOXES and names_columns(given, len(pool)):
+    if _is_black_box(name) and names_columns(given, len(pool)):
         return pool[[find_column(each, columns) for each in given]]
     return pool_beside(pool, given, name)
 

@@ -208,7 +208,7 @@ def _findings(
     forecasts: Forecasts,
     advance: Advance,
 ) -> Run:
-    alone, seed = replace(problem, versus=None, versus_encoder=None), model.random_state or 0
+    alone, seed = problem.without_rivals(), model.random_state or 0
     level = forecasts.level
     advance("Fitting", 0)
     model.fit_sample(alone)
