@@ -160,14 +160,14 @@ def test_a_classifier_alone_and_at_new_rows():
 
 def test_classifier_draws_agree_with_its_laplace_fit():
     model = trueup.SelectiveClassifier(max_error=0.4).fit(*classes(500, 160))
-    found, fitted = trueup.to_arviz(model, draws=300), model.classifier_.correction_
+    found, fitted = trueup.to_arviz(model, draws=300), model.classifier_.posterior_.coefficients
     assert set(found.children) >= GROUPS
     assert found.posterior["class"].values.tolist() == ["cat", "dog", "fox"]
     assert found.log_likelihood.sizes["label"] == model.trained_.sum()
     weights = found.posterior.weight.values.reshape(1200, -1)
     spreads = np.linalg.norm(fitted.spread, axis=1)
-    assert (np.abs(weights.mean(axis=0) - fitted.weights) < 1.2 * spreads).all()
-    np.testing.assert_allclose(weights.std(axis=0)[:5], spreads[:5], rtol=0.2)
+    assert (np.abs(weights.mean(axis=0) - fitted.weights) < 0.12 * spreads).all()
+    np.testing.assert_allclose(weights.std(axis=0), spreads, rtol=0.1)
     assert az.loo(found, pointwise=True).pareto_k.max() < 0.7
     assert "weight[temperature]" in az.psense_summary(found, var_names="weight").index
 

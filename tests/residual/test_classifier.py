@@ -165,9 +165,10 @@ def test_a_loaded_model_can_refit_its_labels(biased, class_prior, tmp_path):
     model = ResidualClassifier(class_prior=class_prior)
     model.fit(X, first_labels(y, 60), f0=f0, groups=np.arange(600) // 2).save(tmp_path / "model")
     label_set = load(tmp_path / "model").label_set()
+    weights = model.posterior_.coefficients.weights
     assert label_set.gate(0.75, 1.0) == model.gate_
-    assert_array_equal(label_set.terms().correction().weights, model.correction_.weights)
-    assert len(label_set.training.term_names) == len(model.correction_.weights)
+    assert_array_equal(label_set.terms().coefficients().weights, weights)
+    assert len(label_set.training.term_names) == len(weights)
 
 
 def test_a_saved_model_asks_for_the_f0_that_was_code(biased, tmp_path):

@@ -8,7 +8,7 @@ from scipy.special import gammaln, log_softmax, softmax, xlogy
 from trueup.arrays import Floats, row_chunks
 from trueup.diagnostics.groups import Groups, as_held_out, as_tree, default_draws, draw_classes
 from trueup.residual import nuts
-from trueup.residual.classification.sites import categorical_data, sample_laplace
+from trueup.residual.classification import sites
 from trueup.residual.classifier import ResidualClassifier
 from trueup.rewrite.class_prior import ClassPrior, PriorSource
 
@@ -16,71 +16,57 @@ from trueup.rewrite.class_prior import ClassPrior, PriorSource
 def classifier_groups(
     model: ResidualClassifier, draws: int | None, rng: np.random.Generator
 ) -> tuple[Groups, dict[str, Any]]:
-    """NUTS's draws, or Laplace's where the labels are too many for NUTS and the two agree.
-
-    The coordinates come with them.
-    """
-    from trueup.residual.models import categorical_model
-
-    training = model.label_set().training
-    terms, kept = training.fit(np.arange(len(training.labels))), model.labelled_
-    data, labels = categorical_data(terms), terms.labels
-    f0, offsets = kept.f0[terms.rows], training.offsets[terms.rows]
-    # The prior does not depend on the rows, so one of them will do.
-    one_row = data | {"logits": terms.logits[:1], "terms": terms.values[:, :1], "worth": 1.0}
-    draws = draws or default_draws(500, len(labels))
-    if len(labels) <= nuts.MOST_LABELS:
-        chains = model.chains_ or nuts.sample(categorical_model, data, draws, rng)
-        after, densities, stats = map(
-            nuts.flattened, (chains.sites, chains.log_prior, chains.stats)
-        )
+    """The draws of the posterior that predicts, and their coordinates."""
+    fitted = model.posterior_
+    terms, chains = fitted.terms, fitted.chains
+    labels, f0, size = terms.labels, fitted.labelled.f0[terms.rows], len(terms.values)
+    centre = np.append(np.zeros(size), fitted.expected_bias + np.zeros(f0.shape[1]))
+    if chains is None:
+        count, stats = nuts.CHAINS * (draws or default_draws(500, len(labels))), {}
+        after = fitted.parameters(count, rng)
     else:
-        after, stats = sample_laplace(data, nuts.CHAINS * draws, rng), {}
-        densities = nuts.log_prior(categorical_model, one_row | {"labels": labels[:1]}, after)
-    before = nuts.sample_prior(
-        categorical_model, one_row | {"labels": None}, len(after["bias"]), rng
-    )
+        after, stats = sites.parameters(chains.flat_sites), nuts.flattened(chains.stats)
+        after[:, size:] += fitted.coefficients.bias - after[:, size:].mean(axis=0)
+    before = centre + terms.prior.draws(len(after), f0.shape[1], rng)
 
-    def drawn(sites: dict[str, Any]) -> tuple[dict[str, Floats], Floats, Any]:
+    def drawn(parameters: Floats) -> tuple[dict[str, Floats], Floats, Any]:
         """The parameters with δ, each label's log probability, and simulated labels."""
-        weights, parts = np.hstack([sites["weight"], sites["gain"]]), []
-        for some in row_chunks(len(weights), 1 + 2_000_000 // f0.size):
-            logits = terms.logits + np.tensordot(weights[some], terms.values, 1)
-            logits += sites["bias"][some, None]
-            distances = np.abs(softmax(logits - offsets, axis=2) - f0).sum(axis=2) / 2
-            logs = log_softmax(logits, axis=2)
+        parts = []
+        for some in row_chunks(len(parameters), 1 + 2_000_000 // f0.size):
+            logits = fitted.held_out_logits(parameters[some])
+            distances = np.abs(softmax(logits, axis=2) - f0).sum(axis=2) / 2
+            logs = log_softmax(logits + terms.offsets - fitted.shift_from_pool, axis=2)
             own = logs[:, np.arange(len(labels)), labels]
             parts.append((np.mean(distances**2, axis=1), own, draw_classes(np.exp(logs), rng)))
         squares, own, simulated = map(np.concatenate, zip(*parts, strict=True))
-        return {"weight": weights, "bias": sites["bias"], "delta": np.sqrt(squares)}, own, simulated
+        named = {"weight": parameters[:, :size], "bias": parameters[:, size:]}
+        return named | {"delta": np.sqrt(squares)}, own, simulated
 
     posterior, log_likelihood, replicated = drawn(after)
     prior, _, imagined = drawn(before)
+    densities = terms.prior.log_densities(after - centre)
     groups: Groups = {
         "posterior": posterior,
         "posterior_predictive": {"y": replicated},
         "log_likelihood": {"y": log_likelihood},
-        "log_prior": {
-            "weight_prior": densities["weight"] + densities["gain"],
-            "bias_prior": densities["bias"],
-        },
+        "log_prior": dict(zip(("weight_prior", "bias_prior"), densities, strict=True)),
         "sample_stats": stats,
         "prior": prior,
         "prior_predictive": {"y": imagined},
         "observed_data": {"y": labels},
         "constant_data": {"f0": f0},
     }
-    return groups, {"term": training.term_names, "label": kept.rows[terms.rows]}
+    return groups, {"term": terms.names, "label": fitted.labelled.rows[terms.rows]}
 
 
 def black_box_groups(
     model: ResidualClassifier, draws: int | None, rng: np.random.Generator
 ) -> tuple[Groups, dict[str, Any]]:
     """f0 alone, on the labels of `classifier_groups`. It has no parameter but its own log loss."""
-    training, kept = model.label_set().training, model.labelled_
-    rows = training.fit(np.arange(len(kept))).rows
+    terms, kept = model.posterior_.terms, model.labelled_
+    rows = terms.rows
     count, labels = nuts.CHAINS * (draws or default_draws(500, len(rows))), kept.labels[rows]
-    logs = log_softmax(training.design.logits[rows] + training.offsets[rows], axis=1)
+    logs = log_softmax(terms.centre + terms.offsets, axis=1)
     simulated = np.array([draw_classes(np.exp(logs), rng) for _ in range(count)])
     own = np.tile(logs[np.arange(len(rows)), labels], (count, 1))
     groups: Groups = {

@@ -133,16 +133,15 @@ def _profile_classes(
     model: ResidualClassifier, level: float, rng: np.random.Generator
 ) -> ErrorProfile:
     """The labels themselves give the curves; the posterior of the weights gives δ."""
-    label_set, kept = model.label_set(), model.labelled_
-    terms = label_set.terms()
+    posterior, kept = model.posterior_, model.labelled_
+    terms = posterior.terms
     picked = _representatives(kept.random[terms.rows], rng)
     rows = terms.rows[picked]
     f0, labels = kept.f0[rows], kept.labels[rows]
-    weights = _bootstrap(label_set.training.units[rows], _DRAWS, rng)
-    if label_set.shares is not None:
-        weights *= (np.maximum(label_set.shares, 1e-9) / np.maximum(label_set.class_counts, 1))[
-            labels
-        ]
+    weights = _bootstrap(kept.partitions()[0][rows], _DRAWS, rng)
+    if posterior.shares is not None:
+        counts = np.bincount(kept.labels[kept.random], minlength=f0.shape[1])
+        weights *= (np.maximum(posterior.shares, 1e-9) / np.maximum(counts, 1))[labels]
     answers, confidence = f0.argmax(axis=1), f0.max(axis=1)
     covariates = [
         _Covariate(CONFIDENCE, NUMBER, confidence),
@@ -155,11 +154,8 @@ def _profile_classes(
     ranking, curves = _trace(covariates, errors[None], weights, level, (*imagined, confidence))
     ranking = ranking.sort_values("effect", ascending=False, ignore_index=True)
 
-    correction, size = model.correction_, len(terms.values)
     some = slice(max(20, 500_000 // (_DRAWS * f0.shape[1])))
-    moves = correction.draws(_DRAWS, rng)
-    logits = label_set.training.design.logits[rows[some]] + moves[:, None, size:]
-    logits += np.tensordot(moves[:, :size], terms.values[:, picked[some]], 1)
+    logits = posterior.held_out_logits(posterior.parameters(_DRAWS, rng), picked[some])
     truths = softmax(logits, axis=2)
     distances = np.abs(truths - f0[some]).sum(axis=2) / 2
     delta = np.sqrt(np.average(distances**2, axis=1, weights=weights[:, some]))

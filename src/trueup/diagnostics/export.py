@@ -125,7 +125,7 @@ def to_numpyro(model: Any, *, marginal: bool = False) -> tuple[Model, dict[str, 
     if not isinstance(corrector, ResidualRegressor):
         if marginal:
             raise InputError("marginal applies only to a regressor. Leave it out.")
-        return models.categorical_model, categorical_data(corrector.label_set().terms())
+        return models.categorical_model, categorical_data(corrector.posterior_.terms)
     training, prior = corrector.training_, corrector.prior or Prior()
     sampled.check_labels(training.targets)
     if corrector.noise_model_ is not None:

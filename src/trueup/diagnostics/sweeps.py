@@ -12,8 +12,6 @@ from trueup.arrays import Floats
 from trueup.diagnostics.subject import Subject, stands_for_pool
 from trueup.errors import InputError
 from trueup.inference.metrics import SMALLEST_PROBABILITY
-from trueup.residual.classification.correction import Terms
-from trueup.residual.classification.label_set import LabelSet
 from trueup.residual.classifier import ResidualClassifier
 from trueup.residual.gate import Gate
 from trueup.residual.prior import Prior
@@ -67,10 +65,6 @@ def _gate_record(gate: Gate) -> Record:
     return {"gate_probability": gate.probability, "gate_open": gate.is_open}
 
 
-def _held_out(label_set: LabelSet, terms: Terms) -> Floats:
-    return terms.correction().combine(label_set.training.design.logits[terms.rows], terms.values)
-
-
 class ClassifierSweep:
     """Refits a classifier's labelled rows under other priors, and re-estimates f0's error rate."""
 
@@ -79,37 +73,35 @@ class ClassifierSweep:
     ) -> None:
         self.model, self.subject, self.quantity = model, subject, quantity
         self.prior = model.prior or Prior()
-        self.label_set = label_set = model.label_set()
         # With very many labels, the terms are weighed and scored on a sample of them.
-        terms, counts = label_set.terms(), label_set.class_counts
-        self.f0, self.scored_labels = label_set.f0[terms.rows], terms.labels
+        terms, kept = model.posterior_.terms, model.labelled_
+        counts = np.bincount(kept.labels[kept.random], minlength=len(model.classes_))
+        self.f0, self.scored_labels = kept.f0[terms.rows], terms.labels
         self.shares = (counts + 0.5) / (counts + 0.5).sum()
-        self.weights = 1.0 * (label_set.is_sampled[terms.rows] | ~counts.any())
-        if label_set.shares is not None:
-            self.shares = softmax(np.log(np.maximum(label_set.shares, 1e-6)))
+        self.weights = 1.0 * (kept.random[terms.rows] | ~counts.any())
+        if model.shares_ is not None:
+            self.shares = softmax(np.log(np.maximum(model.shares_, 1e-6)))
             self.weights *= (self.shares / np.maximum(counts, 1))[terms.labels]
         self.weights /= self.weights.sum()
-        self.corrected = _held_out(label_set, terms)
+        self.corrected = model.posterior_.held_out()
         self.before = model.gate_.blend(self.f0, self.corrected)
         self.losses, self.labels = self._losses()
 
     def with_prior(self, prior: Prior) -> Record:
-        gate, corrected = replace(self.model.gate_, prior_odds=prior.odds), self.corrected
-        if replace(prior, odds=self.prior.odds) != self.prior:
-            label_set = self.model.label_set(prior)
-            gate = label_set.gate(gate.threshold, prior.odds)
-            corrected = _held_out(label_set, label_set.terms())
-        record = self._record(gate, corrected)
+        if replace(prior, odds=self.prior.odds) == self.prior:
+            record = self._record(replace(self.model.gate_, prior_odds=prior.odds), self.corrected)
+        else:
+            record = self._refitted(prior)
         if self.quantity is None:
             return record
         return record | _quantity_record(self.quantity, next(self.model.with_priors([prior])))
 
     def with_class_prior(self, shares: Floats, strength: float) -> Record:
         """Only a model of labels that were sampled by class uses the shares itself."""
-        label_set, record = self.label_set, self._as_fitted()
-        if label_set.shares is not None and not np.allclose(shares, self.shares):
-            bias = label_set.training.expected_bias + np.log(shares / self.shares)
-            record = self._refitted(label_set.with_shares(shares, bias))
+        if self.model.shares_ is None or np.allclose(shares, self.shares):
+            record = self._record(self.model.gate_, self.corrected)
+        else:
+            record = self._refitted(self.prior, shares)
         if not (self.labels >= 0).any():
             return record
         known = math.isinf(strength)
@@ -122,26 +114,25 @@ class ClassifierSweep:
             else ClassPrior.dirichlet(strength * shares),
             classes=range(len(shares)),
         )
+        kept = self.model.labelled_
         # That interval takes the labels to be independent.
-        is_independent = label_set.training.units.max() + 1 == len(label_set.f0)
+        is_independent = kept.partitions()[0].max() + 1 == len(kept)
         low, high = estimate.interval if is_independent else (math.nan, math.nan)
         return record | {"risk": estimate.value, "risk_lower": low, "risk_upper": high}
 
     def weightiest_class(self) -> int:
         """The class whose share moves f0's error rate most."""
-        labels, classes = self.label_set.training.labels, len(self.shares)
-        wrong = self.label_set.f0.argmax(axis=1) != labels
+        labels, classes = self.model.labelled_.labels, len(self.shares)
+        wrong = self.model.labelled_.f0.argmax(axis=1) != labels
         rates = (np.bincount(labels, wrong, classes) + wrong.mean()) / (
             np.bincount(labels, minlength=classes) + 1
         )
         return int(np.argmax(self.shares * np.abs(rates - self.shares @ rates)))
 
-    def _as_fitted(self) -> Record:
-        return self._record(self.model.gate_, self.corrected)
-
-    def _refitted(self, label_set: LabelSet) -> Record:
-        gate = label_set.gate(self.model.gate_.threshold, self.prior.odds)
-        return self._record(gate, _held_out(label_set, label_set.terms()))
+    def _refitted(self, prior: Prior, shares: Floats | None = None) -> Record:
+        posterior, label_set = self.model.refitted(prior, shares)
+        gate = label_set.gate(self.model.gate_.threshold, prior.odds)
+        return self._record(gate, posterior.held_out())
 
     def _record(self, gate: Gate, corrected: Floats) -> Record:
         after = gate.blend(self.f0, corrected)
@@ -165,9 +156,8 @@ class ClassifierSweep:
 
     def _losses(self) -> tuple[Floats, Any]:
         """f0's 0/1 losses on the random labels and a sample of the pool (label -1), if at hand."""
-        table, label_set = self.subject.problem, self.label_set
-        sampled = label_set.is_sampled
-        f0, labels = label_set.f0[sampled], label_set.training.labels[sampled]
+        table, kept = self.subject.problem, self.model.labelled_
+        f0, labels = kept.f0[kept.random], kept.labels[kept.random]
         if table is not None:
             pool = np.random.default_rng(0).permutation(np.flatnonzero(~table.labelled))
             pool = pool[: _POOL_SAMPLE * (f0.shape[1] <= _MOST_POOLED_CLASSES)]

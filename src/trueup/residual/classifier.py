@@ -10,7 +10,7 @@ import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
-from trueup.arrays import Bools, Floats, Ints, row_chunks
+from trueup.arrays import Bools, Floats, Ints
 from trueup.errors import InputError
 from trueup.inputs.classes import ClassEncoder, class_shares
 from trueup.inputs.containers import loaded_together
@@ -24,13 +24,13 @@ from trueup.inputs.sample import Sample
 from trueup.inputs.schema import CATEGORY
 from trueup.residual import nuts, nystrom
 from trueup.residual.base import BlackBoxEstimator, Seed, seed_for_draws
-from trueup.residual.classification import limits, sites
-from trueup.residual.classification.basis import Basis, Coordinates, Design
-from trueup.residual.classification.correction import Correction
-from trueup.residual.classification.doubt import Doubt
+from trueup.residual.classification import limits
+from trueup.residual.classification.basis import Basis
 from trueup.residual.classification.evidence import FIXED_SEED
-from trueup.residual.classification.label_set import LabelSet, stretch_of
+from trueup.residual.classification.label_set import LabelSet
+from trueup.residual.classification.posterior import Posterior, Space, solved
 from trueup.residual.classification.sampling import looks_sampled_by_class
+from trueup.residual.classification.sets import class_cuts, sets_at
 from trueup.residual.gate import Gate, check_threshold
 from trueup.residual.prior import Prior, check_basis_size, checked_prior
 from trueup.storage import storable
@@ -86,6 +86,8 @@ class ResidualClassifier(ClassifierMixin, BlackBoxEstimator):
     classes_ : (classes,)
         In the order of the columns of `predict_proba` and `predict_set`.
     gate_ : Gate
+    posterior_ : Posterior
+        The corrected model, which predictions, draws and diagnostics read.
     sampling_ : {"random", "by_class"}
     out_of_fold_proba_ : (labelled rows, classes)
         For each labelled row in table order, the corrected model's probabilities, whatever the
@@ -153,39 +155,36 @@ class ResidualClassifier(ClassifierMixin, BlackBoxEstimator):
 
     def _fit(self, sample: Sample) -> None:
         check_threshold(self.threshold)
-        label_set, entries = self._prepare(sample)
-        held_out = self._solve(label_set)
+        space, label_set, basis_rows, entries = self._prepare(sample)
+        with small_matrices(len(label_set.f0)):
+            posterior = Posterior.of(space, label_set, basis_rows, self._chain_length, self.seed_)
+            held_out = self._adopt(posterior, label_set)
         self.out_of_fold_proba_ = np.full((sample.labelled.sum(), len(self.classes_)), np.nan)
         self.out_of_fold_proba_[sample.has_f0[sample.labelled]] = held_out[entries]
 
-    def _solve(self, label_set: LabelSet) -> Floats:
-        """Fit the gate, the correction and the sets. Returns the out-of-fold probabilities."""
-        everyone = np.arange(len(label_set.f0))
-        with small_matrices(len(everyone)):
-            gate = label_set.gate(self.threshold, self._prior.odds)
-            self.correction_, self.chains_ = self._correction(label_set, everyone)
-            held_out = label_set.out_of_fold(self.seed_)
-        self.convergence_ = self.chains_.convergence if self.chains_ else None
-        self.calibration_ = label_set.calibration(gate.blend(label_set.f0, held_out))
+    def _adopt(self, posterior: Posterior, label_set: LabelSet) -> Floats:
+        """Put the gate and the sets around a posterior. Returns its out-of-fold probabilities."""
+        gate = label_set.gate(self.threshold, self._prior.odds)
+        held_out = label_set.out_of_fold(self.seed_)
+        gated = gate.blend(label_set.f0, held_out)
+        self.posterior_, self.calibration_ = posterior, label_set.calibration(gated)
+        self.label_scores_ = gated[np.arange(len(gated)), label_set.training.labels]
         self.gate_ = gate
         return held_out
 
     def with_priors(self, priors: Sequence[Prior]) -> Iterator[Self]:
-        """For each prior in turn, the model refitted to the same labels.
-
-        The pool is not kept, so what it showed of the class shares stays as it was fitted.
-        """
-        from_pool: Floats | float = 0.0
-        if self.shares_ is not None and self.class_prior is None and self.inference != "nuts":
-            from_pool = self.correction_.bias - self.label_set().terms().correction().bias
+        """For each prior in turn, the model refitted to the same labels."""
         for prior in priors:
             model = copy.copy(self)
             model.prior = prior
-            del model.out_of_fold_proba_
-            label_set, model.coordinates_ = model._label_set(prior)
-            model._solve(label_set)
-            model.correction_ = replace(model.correction_, bias=model.correction_.bias + from_pool)
+            vars(model).pop("out_of_fold_proba_", None)
+            with small_matrices(len(self.labelled_)):
+                model._adopt(*self.refitted(prior))
             yield model
+
+    def refitted(self, prior: Prior, shares: Floats | None = None) -> tuple[Posterior, LabelSet]:
+        """`Posterior.refitted`, by this model's solver."""
+        return self.posterior_.refitted(prior, shares, self._chain_length, self.seed_)
 
     def reading(self) -> Reading:
         """What this estimator's settings say of its inputs."""
@@ -202,31 +201,40 @@ class ResidualClassifier(ClassifierMixin, BlackBoxEstimator):
 
     def predict_proba(self, X: Any, f0: Any = None) -> Floats:
         """(rows, classes) probabilities: f0 itself while the gate is shut; NaN without f0."""
-        return self.predict_rows(self._read(X=X, f0=f0))
+        return self.predict_rows(self.read_rows(X=X, f0=f0))
 
     def predict_rows(self, rows: Sample | NewRows) -> Floats:
         """`predict_proba`, for rows that have been read already."""
         if not self.gate_.is_open:
             return rows.f0.copy()
-        return self.gate_.blend(rows.f0, self._corrected([self.correction_], rows)[0])
+        return self.gate_.blend(rows.f0, self.posterior_.mean(rows))
 
     def predict(self, X: Any, f0: Any = None) -> np.ndarray:
         """The likeliest class of each row; None where f0 is missing."""
-        probabilities = self.predict_proba(X, f0)
-        classes, missing = (
-            self.classes_[probabilities.argmax(axis=1)],
-            np.isnan(probabilities[:, 0]),
-        )
-        return np.where(missing, np.array(None), classes) if missing.any() else classes
+        return likeliest(self.predict_proba(X, f0), self.classes_)
 
-    def predict_set(self, X: Any, f0: Any = None, level: float = 0.9) -> Bools:
+    def predict_set(
+        self, X: Any, f0: Any = None, level: float = 0.9, *, by_class: bool = False
+    ) -> Bools:
         """(rows, classes) sets that hold the true class in a share ``level`` of new rows.
 
-        With too few random labels to vouch for that level, every class is in.
+        With ``by_class`` they do so among the rows of each class. With too few random labels to
+        vouch for that level, every class is in; with ``by_class``, each class that has too few.
         """
+        return sets_at(self.predict_proba(X, f0), self.set_cuts(level, by_class))
+
+    def set_cuts(self, level: float, by_class: bool) -> Floats:
+        """(classes,) the probability that each class needs, to be in a set."""
         check_share(level, "level")
-        probabilities = self.predict_proba(X, f0)
-        return self.calibration_.sets(probabilities, level)
+        if not by_class:
+            return np.full(len(self.classes_), self.calibration_.cut(level))
+        kept, scores = self.labelled_, self.label_scores_
+        if scores is None:  # a model saved before format 4
+            gated = self.gate_.blend(kept.f0, self.label_set().out_of_fold(self.seed_))
+            scores = gated[np.arange(len(kept)), kept.labels]
+        random = kept.random
+        labels, units = kept.labels[random], kept.units[random]
+        return class_cuts(scores[random], labels, units, len(self.classes_), level)
 
     def sample(self, X: Any, f0: Any = None, draws: int = 1000, random_state: Seed = 0) -> Floats:
         """(draws, rows, classes) joint draws of the probabilities, at a cost linear in the rows.
@@ -234,25 +242,20 @@ class ResidualClassifier(ClassifierMixin, BlackBoxEstimator):
         With one seed and number of draws, a row gets the same ones in any batch. They mix f0 and
         the correction as `predict_proba` does, or by the gate's probability while it is shut.
         """
-        rows, seed = self._read(X=X, f0=f0), seed_for_draws(draws, random_state)
+        rows, seed = self.read_rows(X=X, f0=f0), seed_for_draws(draws, random_state)
         is_corrected = self.gate_.draw_models(draws, np.random.default_rng([seed, 2]))
         found = np.repeat(rows.f0[None], draws, axis=0)
-        present, count = np.flatnonzero(~np.isnan(rows.f0[:, 0])), int(is_corrected.sum())
-        if not count:
+        if not len(corrected := np.flatnonzero(is_corrected)):
             return found
         with small_matrices(len(self.labelled_)):
-            training = self.label_set().training
-            doubt = Doubt.of(self.correction_, training, self.coordinates_, count, seed)
-            for chunk in row_chunks(len(present), max(64, 8192 // len(self.classes_))):
-                drawn = doubt.probabilities(*self._located(rows, present[chunk]))
-                found[np.flatnonzero(is_corrected)[:, None], present[chunk]] = drawn
+            for some, drawn in self.posterior_.draws(len(corrected), seed)(rows):
+                found[corrected[:, None], some] = drawn
         return found
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, f0: Any = None) -> float:
         """Accuracy on the labelled rows. A row without f0 counts as wrong."""
-        rows = self._read(X=X, f0=f0, y=y, sample_weight=sample_weight)
-        right = (self.predict_rows(rows).argmax(axis=1) == rows.labels) & ~np.isnan(rows.f0[:, 0])
-        return float(np.average(right, weights=rows.weights))
+        rows = self.read_rows(X=X, f0=f0, y=y, sample_weight=sample_weight)
+        return accuracy(self.predict_rows(rows), rows)
 
     def cross_fit(
         self,
@@ -282,24 +285,38 @@ class ResidualClassifier(ClassifierMixin, BlackBoxEstimator):
     def cross_fit_sample(self, sample: Sample, folds: Ints) -> Floats:
         """`cross_fit`, for inputs that have been read already."""
         model = self.__sklearn_clone__()
-        label_set, entries = model._prepare(sample)
+        space, label_set, _, entries = model._prepare(sample)
         label_folds, everyone = folds[sample.usable], np.arange(len(label_set.f0))
-        corrections = [
-            model._correction(label_set, np.delete(everyone, entries[label_folds == fold]))[0]
-            for fold in range(folds.max() + 1)
-        ]
-        return model._corrected(corrections, sample)
+        fits = []
+        for fold in range(folds.max() + 1):
+            terms = label_set.training.fit(np.delete(everyone, entries[label_folds == fold]))
+            fits.append(solved(label_set, terms, model._chain_length, model.seed_)[0])
+        return space.forecasts(fits, sample)
 
     def label_set(self, prior: Prior | None = None) -> LabelSet:
         """The labelled rows, less the pool, for diagnostics that refit them under any prior."""
         check_is_fitted(self)
-        return self._label_set(prior or self._prior)[0]
+        return self.posterior_.label_set(prior)
 
-    def _label_set(self, prior: Prior) -> tuple[LabelSet, Coordinates]:
-        found, coordinates = LabelSet.of(self.labelled_, self.basis_, self.basis_rows_, prior)
-        if self.shares_ is not None:
-            found = found.with_shares(self.shares_, self.expected_bias_)
-        return found, coordinates
+    @property
+    def _chain_length(self) -> int | None:
+        return self.draws if self.inference == "nuts" else None
+
+    @property
+    def labelled_(self) -> Sample:
+        return self.posterior_.labelled
+
+    @property
+    def shares_(self) -> Floats | None:
+        return self.posterior_.shares
+
+    @property
+    def chains_(self) -> nuts.Chains | None:
+        return self.posterior_.chains
+
+    @property
+    def convergence_(self) -> nuts.Convergence | None:
+        return self.chains_.convergence if self.chains_ else None
 
     @property
     def _prior(self) -> Prior:
@@ -317,11 +334,12 @@ class ResidualClassifier(ClassifierMixin, BlackBoxEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "gate_")
 
-    def _read(self, **arguments: Any) -> NewRows:
+    def read_rows(self, **arguments: Any) -> NewRows:
+        """``X``, ``f0`` and any labels, read as they were in the fit."""
         return self._call(**arguments).read(self.f0, self.encoder_, self.class_encoder_)
 
-    def _prepare(self, sample: Sample) -> tuple[LabelSet, Ints]:
-        """Fit everything that needs no labels. Also gives each usable label's row in the set."""
+    def _prepare(self, sample: Sample) -> tuple[Space, LabelSet, Ints | None, Ints]:
+        """All that comes before a fit, with the basis rows and each usable label's entry."""
         self._check_choices(_CHOICES)
         check_basis_size(self.basis_size, limits.LARGEST_EXACT_FIT)
         nuts.check_draws(self.draws)
@@ -333,7 +351,7 @@ class ResidualClassifier(ClassifierMixin, BlackBoxEstimator):
         some = self._some_of(sample.has_f0)
         levels = [len(column.levels) for column in sample.schema.with_role(CATEGORY)]
         with small_matrices():
-            self.basis_ = Basis.fit(
+            basis = Basis.fit(
                 sample.features[some],
                 sample.f0[some],
                 levels,
@@ -341,16 +359,14 @@ class ResidualClassifier(ClassifierMixin, BlackBoxEstimator):
                 FIXED_SEED,
             )
         rows, entries = sample.distinct(sample.usable)
-        self.labelled_, self.basis_rows_ = self._with_basis(sample[rows])
+        labelled, basis_rows = self._with_basis(sample[rows])
         # A basis expansion shares the cores out itself.
-        with small_matrices() if self.basis_rows_ is None else nullcontext():
-            label_set, self.coordinates_ = LabelSet.of(
-                self.labelled_, self.basis_, self.basis_rows_, self._prior
-            )
-            label_set = self._as_sampled(label_set, sample)
-        self.shares_, self.expected_bias_ = label_set.shares, label_set.training.expected_bias
+        with small_matrices() if basis_rows is None else nullcontext():
+            label_set, coordinates = LabelSet.of(labelled, basis, basis_rows, self._prior)
+            space = Space(basis, coordinates, self._prior)
+            label_set = self._as_sampled(label_set, sample, space)
         self.sampling_ = "random" if label_set.shares is None else "by_class"
-        return label_set, entries
+        return space, label_set, basis_rows, entries
 
     def _with_basis(self, labelled: Sample) -> tuple[Sample, Ints | None]:
         """The labels, in single precision for a basis expansion, and its basis rows."""
@@ -361,19 +377,7 @@ class ResidualClassifier(ClassifierMixin, BlackBoxEstimator):
         rng = np.random.default_rng([FIXED_SEED, 1])
         return replace(labelled, features=features), nystrom.basis_rows(features.codes, size, rng)
 
-    def _correction(self, label_set: LabelSet, rows: Ints) -> tuple[Correction, nuts.Chains | None]:
-        """The posterior given the labels of ``rows``, and NUTS's chains if it was asked for."""
-        terms = label_set.training.fit(rows)
-        if self.inference != "nuts":
-            return label_set.correction(terms), None
-        from trueup.residual.models import categorical_model
-
-        chains = nuts.sample(
-            categorical_model, sites.categorical_data(terms), self.draws, self.seed_
-        )
-        return label_set.correction(terms, sites.parameters(chains.flat_sites)), chains
-
-    def _as_sampled(self, label_set: LabelSet, sample: Sample) -> LabelSet:
+    def _as_sampled(self, label_set: LabelSet, sample: Sample, space: Space) -> LabelSet:
         """Allow for sampling by class, with the best class shares to be had."""
         stated = None if self.class_prior is None else class_shares(self.class_prior, self.classes_)
         counts, in_pool = label_set.class_counts, sample.has_f0 & ~sample.labelled
@@ -383,31 +387,26 @@ class ResidualClassifier(ClassifierMixin, BlackBoxEstimator):
             return label_set
         if in_pool.sum() < counts.sum():
             return label_set.by_class(stated, None)
-        return label_set.by_class(stated, self._located(sample, self._some_of(in_pool))[0])
+        return label_set.by_class(stated, space.locate(sample, self._some_of(in_pool))[0])
 
     def _some_of(self, eligible: Bools) -> Ints:
         rows = np.random.default_rng(FIXED_SEED).permutation(np.flatnonzero(eligible))
         return np.sort(rows[:POOL_SAMPLE])
 
-    def _located(self, table: Sample | NewRows, rows: Ints) -> tuple[Design, Coordinates]:
-        features, stretch = table.features[rows], stretch_of(self._prior)
-        return self.basis_.design(features, table.f0[rows], self.coordinates_, stretch)
 
-    def _corrected(self, corrections: list[Correction], table: Sample | NewRows) -> Floats:
-        """(corrections, rows, classes) probabilities, in chunks of bounded size."""
-        f0 = table.f0
-        result = np.full((len(corrections), *f0.shape), np.nan)
-        present = np.flatnonzero(~np.isnan(f0[:, 0]))
-        width = 8 * f0.shape[1] + max(map(len, corrections[0].duals)) + len(corrections[0].slopes)
-        for chunk in row_chunks(len(present), int(np.clip(2_000_000 // width, 128, 2048))):
-            design = self._located(table, present[chunk])[0]
-            for out, correction in zip(result, corrections, strict=True):
-                out[present[chunk]] = correction.probabilities(design)
-        return result
+def likeliest(probabilities: Floats, classes: np.ndarray) -> np.ndarray:
+    """Each row's likeliest class; None where it has no probabilities."""
+    found, missing = classes[probabilities.argmax(axis=1)], np.isnan(probabilities[:, 0])
+    return np.where(missing, np.array(None), found) if missing.any() else found
+
+
+def accuracy(probabilities: Floats, rows: NewRows) -> float:
+    right = (probabilities.argmax(axis=1) == rows.labels) & ~np.isnan(probabilities[:, 0])
+    return float(np.average(right, weights=rows.weights))
 
 
 def gate_alone(model: ResidualClassifier, sample: Sample) -> Gate:
     """The gate that ``model.fit`` would give, without the cost of fitting what predicts."""
-    label_set = model._prepare(sample)[0]
+    label_set = model._prepare(sample)[1]
     with small_matrices(len(label_set.f0)):
         return label_set.gate(model.threshold, model._prior.odds)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from trueup.storage import classifier_migration as classifier
 from trueup.storage import regression_migration as regression
 from trueup.storage.records import Record, rewritten
 
@@ -105,4 +106,6 @@ _CHANGED_IN_3: dict[str, Callable[[Values], Values]] = {
     "regressor": regression.with_one_posterior,
 }
 
-_CHANGED_IN_4: dict[str, Callable[[Values], Values]] = {}
+_CHANGED_IN_4: dict[str, Callable[[Values], Values]] = {
+    "classifier": classifier.with_one_posterior,
+}

@@ -18,12 +18,12 @@ from tests.residual.classification.pools import draw
 from trueup.inputs.features import Features
 from trueup.residual.classification import evidence, sampling
 from trueup.residual.classification.basis import Basis
-from trueup.residual.classification.correction import ClassTraining, independent_worth
 from trueup.residual.classification.logits import matching_offsets, unit_length
 from trueup.residual.classification.pool import NEIGHBOURS, neighbour_weights
 from trueup.residual.classification.processes import gaussian_process
 from trueup.residual.classification.sets import SetCalibration
 from trueup.residual.classification.sparse import sparse_regression
+from trueup.residual.classification.training import ClassTraining, independent_worth
 from trueup.residual.classification.weights import WeightPrior, fit_weights
 
 seeds = st.integers(0, 10_000)
@@ -60,7 +60,7 @@ def test_weights_match_a_general_optimiser_and_its_curvature(seed, scale):
     mode = laplace.mode
     assert loss(mode) == pytest.approx(minimize(loss, np.zeros(6), bounds=bounds).fun, abs=0.005)
     assert_allclose(
-        laplace.covariance(3), np.linalg.inv(approx_hess(mode, loss))[:3, :3], atol=1e-4
+        laplace.covariance(), np.linalg.inv(approx_hess(mode, loss)), atol=1e-4
     )
 
 

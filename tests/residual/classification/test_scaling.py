@@ -13,7 +13,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 import trueup
 from tests.residual.classification.pools import draw, first_labels, log_loss, table
 from trueup import InputError, ResidualClassifier
-from trueup.residual.classification import correction, limits, mode
+from trueup.residual.classification import limits, mode, training
 from trueup.residual.classification.processes import LowRank, fit_process
 
 
@@ -124,8 +124,8 @@ def test_many_labels_remove_the_bias_of_regressing_residuals():
 
 def test_what_builds_on_a_basis_fit_works_after_loading(tmp_path, monkeypatch):
     # As with very many labels, the terms are weighed on a sample.
-    sample = correction._sample
-    monkeypatch.setattr(correction, "_sample", lambda rows, _: sample(rows, 2100))
+    sample = training._sample
+    monkeypatch.setattr(training, "_sample", lambda rows, _: sample(rows, 2100))
     X, y, f0, truth = missed_wave(5000)
     fitted = trueup.SelectiveClassifier(max_error=0.3, basis_size=60)
     fitted.fit(X, first_labels(y, 4400), f0).save(tmp_path / "model")
@@ -143,7 +143,7 @@ def test_what_builds_on_a_basis_fit_works_after_loading(tmp_path, monkeypatch):
     swept = trueup.sensitivity(model, amplitude=[4], length_scale=[1, 4], lipschitz=()).table
     stretched = swept.query("setting == 'length_scale'").prediction_change
     assert stretched.iloc[0] == 0 < stretched.iloc[1]
-    tree, weights = trueup.to_arviz(model, draws=50), model.classifier_.correction_
+    tree, weights = trueup.to_arviz(model, draws=50), model.classifier_.posterior_.coefficients
     assert tree.log_likelihood.sizes["label"] == 2100 < model.trained_.sum()
     assert_array_equal(tree.observed_data.y, y[tree.observed_data.label])
     gaps = tree.posterior.weight.mean(["chain", "draw"]) - weights.weights

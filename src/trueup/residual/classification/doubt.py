@@ -1,5 +1,6 @@
 """Joint draws of the corrected probabilities, with the doubt in the weights and in the terms."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
@@ -8,8 +9,9 @@ from scipy.special import softmax
 
 from trueup.arrays import Floats, Ints, row_chunks
 from trueup.residual.classification.basis import NOISE, Coordinates, Design, kernel_matrix
-from trueup.residual.classification.correction import ClassTraining, Correction
+from trueup.residual.classification.coefficients import Coefficients
 from trueup.residual.classification.processes import LowRank, inverse_root
+from trueup.residual.classification.training import ClassTraining, Terms
 from trueup.residual.nystrom import whitening
 
 _SMALLEST_PIVOT = 1e-6
@@ -76,7 +78,7 @@ class ProcessDoubt:
 
 @dataclass(frozen=True)
 class Doubt:
-    """``count`` draws of everything that is uncertain in a `Correction`.
+    """``count`` draws of everything that is uncertain in a fit.
 
     Attributes
     ----------
@@ -84,7 +86,7 @@ class Doubt:
         Of the weights and biases, about their means. The last ones only centre the others.
     """
 
-    correction: Correction
+    fit: Coefficients
     processes: list[ProcessDoubt]
     moves: Floats
     count: int
@@ -93,39 +95,38 @@ class Doubt:
     @classmethod
     def of(
         cls,
-        correction: Correction,
+        fit: Coefficients,
+        terms: Terms,
+        deviations: Callable[[int, np.random.Generator], Floats],
         training: ClassTraining,
         basis: Coordinates,
         count: int,
         seed: int,
     ) -> Self:
-        rng, terms = np.random.default_rng(seed), training.fit(np.arange(len(training.labels)))
-        if correction.deviations is None:
-            laplace = terms.laplace()
-            root = np.linalg.cholesky(laplace.covariance(len(laplace.mode)))
-            moves = rng.standard_normal((count + _REFERENCE_PAIRS, len(root))) @ root.T
-        else:
-            moves = rng.choice(correction.deviations, count + _REFERENCE_PAIRS)
-        held_out = terms.correction().combine(terms.logits, terms.values)
+        """``deviations`` draws the weights and biases about their means."""
+        rng = np.random.default_rng(seed)
+        moves = deviations(count + _REFERENCE_PAIRS, rng)
+        held_out = fit.combine(terms.centre + terms.offsets, terms.values)
         # The softmax ignores what the classes have in common, which takes one class's variance.
         noise = np.mean(held_out * (1 - held_out), axis=0) / (1 - 1 / max(held_out.shape[1], 2))
         gains = {
-            name: correction.weights[[each.startswith(name) for each in training.term_names]].sum()
+            name: fit.weights[[each.startswith(name) for each in terms.names]].sum()
             for name in training.design.kernels
         }
         # The fitted terms are rival estimates of one function, so the kernels share its doubt.
-        total, processes = correction.weights[terms.prior.non_negative].sum(), []
+        total, processes = fit.weights[terms.prior.non_negative].sum(), []
         for name, gain in gains.items():
             if gain > 0:
                 # Each process was fitted with the labels' variance as NOISE times its own.
                 sizes = total * np.sqrt(gain / sum(gains.values()) * noise / NOISE[name])
                 kernel, width = training.design.kernels[name], basis[name].shape[1]
                 processes.append(ProcessDoubt.of(name, kernel, width, terms.worth, sizes, rng))
-        return cls(correction, processes, moves, count, seed)
+        return cls(fit, processes, moves, count, seed)
 
-    def probabilities(self, design: Design, coordinates: Coordinates) -> Floats:
-        """(count, rows, classes) draws, whose expectation is `Correction.probabilities`."""
-        terms, mean = self.correction.terms(design), self.correction.probabilities(design)
+    def probabilities(self, design: Design, coordinates: Coordinates, f0: Floats) -> Floats:
+        """(count, rows, classes) draws, whose expectation is `Coefficients.probabilities`."""
+        terms = self.fit.terms(design)
+        mean = self.fit.combine(design.logits, terms, f0)
         features = [each.features(design, coordinates) for each in self.processes]
         logits, draws = self._centred(mean, terms, features), np.empty((self.count, *mean.shape))
         # Every chunk of rows meets the same random numbers, in the same order.

@@ -8,8 +8,8 @@ from scipy.special import logsumexp
 from trueup.arrays import Floats, Ints
 from trueup.inputs.folds import Split, across_folds, dealt
 from trueup.inputs.sample import Sample
-from trueup.residual.classification.correction import TRIAL, ClassTraining
 from trueup.residual.classification.logits import LOWEST_FLOOR
+from trueup.residual.classification.training import TRIAL, ClassTraining
 
 FOLDS = 5
 # What the gate rests on is shuffled alike in every fit, so that no seed can move the verdict.
@@ -47,8 +47,7 @@ def log_evidence(training: ClassTraining, f0: Floats, steps: Ints) -> float:
     share_of_unit = 1 / np.bincount(steps)[steps]
     totals = np.zeros(len(_BOLDNESS))
     for earlier, block in growing_blocks(steps):
-        correction = training.fit(earlier, TRIAL).correction()
-        predicted = training.predict(correction, block, as_sampled=True)
+        predicted = training.predict(training.fit(earlier, TRIAL).coefficients(), block)
         ratios = predicted[np.arange(len(block)), labels[block]] / null[block]
         mixed = 1 - _BOLDNESS + np.outer(ratios, _BOLDNESS)
         totals += share_of_unit[block] @ np.log(np.maximum(mixed, 1e-300))

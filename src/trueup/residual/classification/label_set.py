@@ -11,9 +11,10 @@ from trueup.errors import InputError
 from trueup.inputs.sample import Sample
 from trueup.residual.classification import evidence, sampling
 from trueup.residual.classification.basis import Basis, Coordinates, Design
-from trueup.residual.classification.correction import TRIAL, ClassTraining, Correction, Terms
+from trueup.residual.classification.coefficients import Coefficients
 from trueup.residual.classification.processes import LowRank
 from trueup.residual.classification.sets import SetCalibration
+from trueup.residual.classification.training import TRIAL, ClassTraining, Terms
 from trueup.residual.gate import Gate
 from trueup.residual.prior import Prior
 
@@ -84,21 +85,21 @@ class LabelSet:
         training = replace(self.training, offsets=offsets, expected_bias=expected_bias)
         return replace(self, training=training, shares=shares)
 
-    def correction(self, terms: Terms, draws: Floats | None = None) -> Correction:
-        """`Terms.correction`; if the pool's class shares were a guess, it improves on them."""
-        correction, rows = terms.correction(draws), terms.rows
+    def coefficients(self, terms: Terms, draws: Floats | None = None) -> Coefficients:
+        """`Terms.coefficients`; if the pool's class shares were a guess, it improves on them."""
+        fit, rows = terms.coefficients(draws), terms.rows
         if self.pool is None or self.shares is None:
-            return correction
+            return fit
         sampled = self.is_sampled[rows]
         # Predictions for equally common classes are the least skewed, so their means the surest.
         even = -sampling.log_shares(self.shares)
         shift = sampling.share_shift(
-            correction.probabilities(self.pool, even),
-            correction.combine(self.training.design.logits[rows] + even, terms.values)[sampled],
+            fit.probabilities(self.pool, even),
+            fit.combine(terms.centre + even, terms.values)[sampled],
             self.training.labels[rows][sampled],
             self.shares,
         )
-        return replace(correction, bias=correction.bias + shift)
+        return replace(fit, bias=fit.bias + shift)
 
     def gate(self, threshold: float | None, odds: float) -> Gate:
         """The evidence has to hold both for groups and for blocks of time: the weaker counts."""
@@ -120,8 +121,8 @@ class LabelSet:
         """Each row's probabilities from a fit without it, its group or any label not earlier."""
         held_out = np.empty_like(self.f0)
         for train, test in evidence.honest_splits(self.sample, seed):
-            correction = self.correction(self.training.fit(train, TRIAL))
-            held_out[test] = self.training.predict(correction, test)
+            fit = self.coefficients(self.training.fit(train, TRIAL))
+            held_out[test] = self.training.predict(fit, test, self.f0[test])
         return held_out
 
     def calibration(self, held_out: Floats) -> SetCalibration:

@@ -66,6 +66,43 @@ class LowRank:
         return sum((part.T @ single[some] for some, part in self.chunks(rows)), total)
 
 
+@dataclass(frozen=True)
+class Inverse:
+    """G = ``(K + noise I)⁻¹`` among all labels, from which every fold's fit follows."""
+
+    matrix: Floats
+
+    @classmethod
+    def of(cls, kernel: Floats, noise: float) -> Self:
+        """Overwrites ``kernel``."""
+        lower = lapack.dlauum(inverse_root(kernel, noise), lower=True, overwrite_c=True)[0]
+        for rows in row_chunks(len(lower), 256):
+            lower[rows, rows] += np.tril(lower[rows, rows], -1).T
+            lower[rows, rows.stop :] = lower[rows.stop :, rows].T
+        return cls(lower.T)
+
+    def fit(self, rows: Ints, targets: Floats, units: Ints) -> tuple[Floats, Floats]:
+        """As `gaussian_process` on ``rows``, with duals of zero for the other labels F.
+
+        Without F the inverse is ``G - G[:, F] G[F, F]⁻¹ G[F, :]``, which is ``G - lostᵀ lost``.
+        """
+        inverse = self.matrix
+        others = np.delete(np.arange(len(inverse)), rows)
+        lost = inverse[others]
+        if len(others):
+            lost = inverse_root(lost[:, others], 0.0) @ lost
+        padded = np.zeros((len(inverse), targets.shape[1]))
+        padded[rows] = targets
+        duals = inverse @ padded - lost.T @ (lost @ padded)
+        duals[others] = 0
+        errors = duals[rows] / (inverse.diagonal() - np.einsum("ij,ij->j", lost, lost))[rows, None]
+        for members in _units_by_size(units, np.bincount(units)[units] > 1):
+            own = rows[members]
+            block = inverse[own[:, :, None], own[:, None, :]] - lost.T[own] @ lost.T[own].mT
+            errors[members] = np.linalg.solve(block, duals[own])
+        return duals, targets - errors
+
+
 def fit_process(
     kernel: Floats | LowRank, rows: Ints, noise: float, targets: Floats, units: Ints, asked: Ints
 ) -> tuple[Floats, Floats]:

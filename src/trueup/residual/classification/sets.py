@@ -31,8 +31,23 @@ class SetCalibration:
         tail = (before + new_row) / (weights.sum() + new_row)
         return cls(scores[order], unseen + (1 - unseen) * tail)
 
-    def sets(self, probabilities: Floats, level: float) -> Bools:
-        """(rows, classes) membership. The likeliest class is always in; NaN rows hold them all."""
+    def cut(self, level: float) -> float:
+        """The probability that a class needs, to be in a set."""
         allowed = self.scores[self.tail <= 1 - level + 1e-12]
-        cut = np.minimum(allowed[-1] if len(allowed) else 0.0, probabilities.max(axis=1))
-        return ~(probabilities < cut[:, None] * (1 - 1e-9))
+        return float(allowed[-1]) if len(allowed) else 0.0
+
+    def sets(self, probabilities: Floats, level: float) -> Bools:
+        return sets_at(probabilities, self.cut(level))
+
+
+def class_cuts(scores: Floats, labels: Ints, groups: Ints, classes: int, level: float) -> Floats:
+    """(classes,) cuts, each from the scores of its own class's labels."""
+    members = (np.flatnonzero(labels == each) for each in range(classes))
+    fits = (SetCalibration.fit(scores[rows], np.ones(len(rows)), groups[rows]) for rows in members)
+    return np.array([fit.cut(level) for fit in fits])
+
+
+def sets_at(probabilities: Floats, cuts: Floats | float) -> Bools:
+    """(rows, classes) membership. The likeliest class is always in; NaN rows hold them all."""
+    cuts = np.minimum(cuts, probabilities.max(axis=1, keepdims=True))
+    return ~(probabilities < cuts * (1 - 1e-9))

@@ -7,7 +7,7 @@ from scipy.linalg import block_diag
 
 from trueup.arrays import Floats
 from trueup.errors import InputError
-from trueup.residual.classification.correction import Terms
+from trueup.residual.classification.training import Terms
 from trueup.residual.classification.weights import WeightPrior, fit_weights
 
 

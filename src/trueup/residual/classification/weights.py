@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import log_ndtr, ndtri_exp, softmax
+from scipy.stats import multivariate_normal, norm
 
 from trueup.arrays import Bools, Floats, Ints
 from trueup.errors import NumericalError
@@ -26,6 +27,24 @@ class WeightPrior:
     non_negative: Bools
     bias_spread: float
 
+    def draws(self, count: int, classes: int, rng: np.random.Generator) -> Floats:
+        """(count, weights + classes). The weights that are cut off are independent a priori."""
+        weights = rng.multivariate_normal(self.mean, self.covariance, count, method="cholesky")
+        cut = self.non_negative
+        mean, spread = self.mean[cut], np.sqrt(self.covariance.diagonal()[cut])
+        above = log_ndtr(mean / spread) - rng.exponential(size=(count, cut.sum()))
+        weights[:, cut] = mean - spread * ndtri_exp(above)
+        return np.hstack([weights, rng.normal(0, self.bias_spread, (count, classes))])
+
+    def log_densities(self, draws: Floats) -> tuple[Floats, Floats]:
+        """(draws,) of the weights, continued below the cut, and of the biases."""
+        weights, biases = np.split(draws, [len(self.mean)], axis=1)
+        mass = log_ndtr(self.mean / np.sqrt(self.covariance.diagonal()))[self.non_negative].sum()
+        return (
+            multivariate_normal.logpdf(weights, self.mean, self.covariance) - mass,
+            norm.logpdf(biases, scale=self.bias_spread).sum(axis=1),
+        )
+
 
 @dataclass(frozen=True)
 class Laplace:
@@ -39,13 +58,13 @@ class Laplace:
     hessian: Floats
     non_negative: Bools
 
-    def covariance(self, size: int) -> Floats:
-        """That of the first ``size`` parameters, were none of them cut off."""
-        return np.linalg.solve(self.hessian, np.eye(len(self.mode), size))[:size]
+    def covariance(self) -> Floats:
+        """That of the parameters, were none of them cut off."""
+        return np.linalg.inv(self.hessian)
 
     def draws(self, count: int, rng: np.random.Generator) -> Floats:
         """(count, parameters) independent draws from the normal, cut off as the prior is."""
-        covariance, cut = self.covariance(len(self.mode)), np.flatnonzero(self.non_negative)
+        covariance, cut = self.covariance(), np.flatnonzero(self.non_negative)
         centre = self.mode - covariance @ self.gradient
         draws = rng.multivariate_normal(centre, covariance, count, method="cholesky")
         precision = np.linalg.inv(covariance[np.ix_(cut, cut)])

@@ -1,17 +1,18 @@
-"""The corrected model: terms fitted to f0's residuals, and weighed on held-out labels."""
+"""Fitting terms to f0's residuals, and weighing them on held-out labels."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.special import softmax
 
 from trueup.arrays import Floats, Ints, row_chunks
 from trueup.residual.classification.basis import JOINT_MOVE, NOISE, Design
+from trueup.residual.classification.coefficients import Coefficients
 from trueup.residual.classification.mode import fit_mode
-from trueup.residual.classification.processes import LowRank, fit_process
+from trueup.residual.classification.processes import Inverse, LowRank, fit_process
 from trueup.residual.classification.sparse import sparse_regression
 from trueup.residual.classification.weights import Laplace, WeightPrior, fit_weights
-from trueup.storage import storable
 
 # Logits per unit of residual probability: 1 / p(1 - p) at even odds, shared among the terms.
 _GAIN = 4.0
@@ -42,74 +43,6 @@ class Effort:
 FINAL, TRIAL = Effort(2_000_000, 20), Effort(100_000, 8)
 
 
-@storable("class_correction")
-@dataclass(frozen=True)
-class Correction:
-    """The posterior of the residual.
-
-    Attributes
-    ----------
-    duals : (basis rows, classes) for each kernel
-        Each Gaussian process's mean is its kernel matrix times these; zero for rows left out.
-        One more, if there is one, is for the smooth kernel's posterior mode.
-    slopes : (candidates, classes)
-    weights : (terms,)
-        Of the directions, then the Gaussian processes, then the sparse effects.
-    spread : (terms, terms)
-        The Cholesky factor of the weights' covariance.
-    bias : (classes,)
-    deviations : (draws, terms + classes), optional
-        Draws of the weights and biases by NUTS, less their means above. Without them the weights
-        are normal, as Laplace's method has it.
-    """
-
-    duals: tuple[Floats, ...]
-    slopes: Floats
-    weights: Floats
-    spread: Floats
-    bias: Floats
-    deviations: Floats | None = None
-
-    def probabilities(self, design: Design, offsets: Floats | float = 0.0) -> Floats:
-        """(rows, classes) predictions for rows whose logits carry ``offsets``."""
-        return self.combine(design.logits + offsets, self.terms(design))
-
-    def terms(self, design: Design) -> Floats:
-        """(terms, rows, classes) what each weight multiplies."""
-        names = [*design.kernels, "smooth"][: len(self.duals)]
-        means = [design.kernels[name] @ dual for name, dual in zip(names, self.duals, strict=True)]
-        means.append(design.candidates @ self.slopes)
-        return np.concatenate([design.directions, means])
-
-    def combine(self, logits: Floats, terms: Floats) -> Floats:
-        """Add (terms, rows, classes) to the logits, averaging over the weights' posterior."""
-        # With the classes before the rows, NumPy sums over a few classes many times faster.
-        terms = np.ascontiguousarray(terms.transpose(0, 2, 1))
-        centre = np.tensordot(self.weights, terms, 1)
-        centre += (logits + self.bias).T
-        moves = self.deviations
-        if moves is None:
-            # Two points on each axis of the posterior match its mean and covariance.
-            axes = np.sqrt(len(terms)) * np.eye(len(terms))
-            moves = self._normal_moves(np.vstack([axes, -axes]))
-        total = np.zeros_like(centre)
-        for some in row_chunks(len(moves), 1 + 100_000 // max(centre.size, 1)):
-            moved = np.tensordot(moves[some, : len(terms)], terms, 1)
-            moved += centre + moves[some, len(terms) :, None]
-            total += softmax(moved, axis=1).sum(axis=0)
-        return total.T / len(moves)
-
-    def draws(self, count: int, rng: np.random.Generator) -> Floats:
-        """(count, terms + classes) weights and biases, from the posterior that predicts."""
-        centre = np.append(self.weights, self.bias)
-        if self.deviations is not None:
-            return centre + rng.choice(self.deviations, count)
-        return centre + self._normal_moves(rng.normal(size=(count, len(self.weights))))
-
-    def _normal_moves(self, standard: Floats) -> Floats:
-        return np.pad(standard @ self.spread.T, [(0, 0), (0, len(self.bias))])
-
-
 @dataclass(frozen=True)
 class Terms:
     """The fitted terms, and the multinomial regression that is left: that of their weights.
@@ -117,44 +50,56 @@ class Terms:
     Attributes
     ----------
     duals, slopes
-        As in `Correction`.
+        As in `Coefficients`.
     rows : (n,)
         The labelled rows that weigh the terms.
     values : (terms, n, classes)
         The terms at those rows, each row's without the labels of its unit.
-    logits : (n, classes)
-        Those rows' logits a priori.
+    centre, offsets : (n, classes)
+        Those rows' logits under f0, and what sampling by class adds to them.
     worth : (n,)
         How many independent labels each counts as.
     expected_bias
         The part of `logits` that the biases take over in predictions.
+    names
+        One for each term.
     """
 
     duals: tuple[Floats, ...]
     slopes: Floats
     rows: Ints
     values: Floats
-    logits: Floats
+    centre: Floats
+    offsets: Floats
     labels: Ints
     worth: Floats
     prior: WeightPrior
     expected_bias: Floats | float
+    names: list[str]
+
+    @property
+    def logits(self) -> Floats:
+        """(n, classes) the labels' logits a priori."""
+        return self.centre + self.offsets + self.expected_bias
 
     def laplace(self) -> Laplace:
         return fit_weights(self.logits, self.values, self.labels, self.worth, self.prior)
 
-    def correction(self, draws: Floats | None = None) -> Correction:
+    def coefficients(self, draws: Floats | None = None) -> Coefficients:
         """By Laplace's method, or from (draws, terms + classes) draws of the weights and biases."""
         size, deviations = len(self.values), None
         if draws is None:
             laplace = self.laplace()
-            centre, covariance = laplace.mode, laplace.covariance(size)
+            centre, covariance = laplace.mode, laplace.covariance()
         else:
-            centre, covariance = draws.mean(axis=0), np.cov(draws[:, :size].T)
+            centre, covariance = draws.mean(axis=0), np.cov(draws.T)
             kept = draws[:: -(-len(draws) // _PREDICTING_DRAWS)]
             deviations = kept - kept.mean(axis=0)
-        bias, spread = centre[size:] + self.expected_bias, np.linalg.cholesky(covariance)
-        return Correction(self.duals, self.slopes, centre[:size], spread, bias, deviations)
+        bias = centre[size:] + self.expected_bias
+        spread = np.linalg.cholesky(covariance[:size, :size])
+        return Coefficients(
+            self.duals, self.slopes, centre[:size], spread, bias, deviations, covariance
+        )
 
 
 @dataclass(frozen=True)
@@ -194,9 +139,15 @@ class ClassTraining:
         about_average = observed - expected.sum(axis=0) / max(len(rows), 1)
         weighed = _sample(len(rows), max(effort.values // logits.shape[1], _ALWAYS_WEIGHED))
         duals, values = [], list(design.directions[:, rows[weighed]])
+        # Taking a few labels out of the full inverse is cheaper than inverting the others.
+        is_most = 3 * len(rows) >= 2 * len(self.labels)
         for name, kernel in design.kernels.items():
             targets = about_average if name == "local" else residuals
-            dual, held_out = fit_process(kernel, rows, NOISE[name], targets, units, weighed)
+            if is_most and not isinstance(kernel, LowRank):
+                dual, held_out = self._inverses[name].fit(rows, targets, units)
+                held_out = held_out[weighed]
+            else:
+                dual, held_out = fit_process(kernel, rows, NOISE[name], targets, units, weighed)
             duals.append(dual)
             values.append(held_out)
         if self.mode_kernel is not None:
@@ -212,24 +163,34 @@ class ClassTraining:
             slopes,
             rows,
             np.stack([*values, held_out]),
-            logits[weighed],
+            design.logits[rows],
+            self.offsets[rows],
             labels[weighed],
             independent_worth(residuals, units),
             self.weight_prior(),
             self.expected_bias,
+            self.term_names,
         )
 
-    def predict(self, correction: Correction, rows: Ints, *, as_sampled: bool = False) -> Floats:
-        """(rows, classes) predictions for labelled rows: as rows of the pool, or ``as_sampled``."""
+    @cached_property
+    def _inverses(self) -> dict[str, Inverse]:
+        kernels = self.design.kernels.items()
+        return {name: Inverse.of(np.array(kernel), NOISE[name]) for name, kernel in kernels}
+
+    def predict(self, fit: Coefficients, rows: Ints, f0: Floats | None = None) -> Floats:
+        """(rows, classes) for labelled rows: as sampled or, given their ``f0``, as in the pool."""
         result = np.empty((len(rows), self.offsets.shape[1]))
         for some in row_chunks(len(rows), min(4096, 200_000 // result.shape[1])):
-            offsets = self.offsets[rows[some]] if as_sampled else 0.0
-            result[some] = correction.probabilities(self.design[rows[some]], offsets)
+            design = self.design[rows[some]]
+            if f0 is None:
+                result[some] = fit.probabilities(design, self.offsets[rows[some]])
+            else:
+                result[some] = fit.probabilities(design, f0=f0[some])
         return result
 
     @property
     def term_names(self) -> list[str]:
-        """One name for each of a `Correction`'s weights."""
+        """One name for each of a fit's weights."""
         fitted = [f"{name} kernel" for name in self.design.kernels]
         fitted += [] if self.mode_kernel is None else ["smooth kernel's mode"]
         return [*list(JOINT_MOVE)[: len(self.design.directions)], *fitted, "sparse effects"]
