@@ -370,7 +370,7 @@ class ResidualClassifier(ClassifierMixin, BlackBoxEstimator):
 
     def _with_basis(self, labelled: Sample) -> tuple[Sample, Ints | None]:
         """The labels, in single precision for a basis expansion, and its basis rows."""
-        size = limits.basis_size(len(labelled), self.basis_size)
+        size = limits.basis_size(len(labelled), self.basis_size, labelled.encoder.is_embedding)
         if size is None:
             return labelled, None
         features = replace(labelled.features, numeric=labelled.features.numeric.astype(np.float32))

@@ -19,6 +19,7 @@ from trueup.inputs.features import Features
 from trueup.residual.classification import evidence, sampling
 from trueup.residual.classification.basis import Basis
 from trueup.residual.classification.logits import matching_offsets, unit_length
+from trueup.residual.classification.mode import ModeKernel
 from trueup.residual.classification.pool import NEIGHBOURS, neighbour_weights
 from trueup.residual.classification.processes import gaussian_process
 from trueup.residual.classification.sets import SetCalibration
@@ -74,7 +75,7 @@ def test_the_evidence_has_expectation_one_or_less_over_all_possible_labels(steps
     design, mode_kernel = basis.design(features, f0)[0], None
     if basis_rows is not None:
         design = basis.expanded_design(features, f0, basis_rows)[0]
-        mode_kernel = design.kernels["smooth"]
+        mode_kernel = ModeKernel.of(design.kernels["smooth"], basis_rows)
     expectation = 0.0
     for labels in map(np.array, itertools.product([0, 1], repeat=6)):
         training = ClassTraining(design, labels, steps, 0 * f0, mode_kernel=mode_kernel)

@@ -19,6 +19,7 @@ from trueup.residual.classification.logits import (
 from trueup.residual.classification.pool import PoolGeometry
 from trueup.residual.classification.processes import LowRank
 from trueup.residual.classification.sparse import candidate_effects
+from trueup.residual.nystrom import MOST_EXACT_LABELS
 from trueup.storage import storable
 from trueup.threads import workers
 
@@ -151,18 +152,28 @@ class Basis:
     ) -> tuple[Design, Coordinates]:
         """`design` for many rows, with the kernels expanded on a few, and those few's coordinates.
 
-        The large arrays are filled a chunk at a time, and in single precision.
+        The large arrays are filled a chunk at a time, and in single precision. If the basis is
+        every row, the smooth kernel is exact and the others take the first few.
         """
         first, coordinates = self.design(features[basis_rows], f0[basis_rows], {})
-        kernels = {}
+        kernels: dict[str, Floats | LowRank] = {}
+        is_exact = len(basis_rows) == len(f0)
+        size = min(len(basis_rows), MOST_EXACT_LABELS) if is_exact else len(basis_rows)
         for name, points in coordinates.items():
+            if is_exact and name == "smooth":
+                coordinates[name] = points[np.argsort(basis_rows)]
+                single = coordinates[name].astype(np.float32)
+                kernels[name] = kernel_matrix(name, single @ single.T, stretch)
+                continue
             # The other kernels lose little on fewer rows. All become exact as the basis grows.
-            share = 1.0 if name in _DETAILED else max(len(points) / len(f0), _LEAST_SHARE)
-            points = points[: math.ceil(share * len(points))]
+            share = 1.0 if name in _DETAILED else max(size / len(f0), _LEAST_SHARE)
+            points = points[: math.ceil(share * size)]
             kernels[name], needed = LowRank.empty(
                 kernel_matrix(name, points @ points.T, stretch), len(f0)
             )
             coordinates[name] = points[needed]
+        expanded = {name: each for name, each in kernels.items() if isinstance(each, LowRank)}
+        centres = {name: coordinates[name] for name in expanded}
         design = Design(
             np.empty_like(f0),
             np.empty((len(first.directions), *f0.shape), np.float32),
@@ -171,14 +182,14 @@ class Basis:
         )
 
         def fill(rows: slice) -> list[Floats]:
-            part = self.design(features[rows], f0[rows], coordinates, stretch)[0]
+            part = self.design(features[rows], f0[rows], centres, stretch)[0]
             design.logits[rows], design.candidates[rows] = part.logits, part.candidates
             design.directions[:, rows] = part.directions
-            return [kernels[name].fill(rows, np.asarray(part.kernels[name])) for name in kernels]
+            return [expanded[name].fill(rows, np.asarray(part.kernels[name])) for name in expanded]
 
         with workers() as threads:
             for grams in threads.map(fill, row_chunks(len(f0), 1024)):
-                for kernel, gram in zip(kernels.values(), grams, strict=True):
+                for kernel, gram in zip(expanded.values(), grams, strict=True):
                     kernel.gram[:] += gram
         return design, coordinates
 

@@ -1,17 +1,18 @@
 """What one fit learnt: the terms' coefficients, and the posterior of their weights."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 from scipy.special import ndtri
 
-from trueup.arrays import Floats, row_chunks
+from trueup.arrays import Floats, Ints, row_chunks
 from trueup.residual.classification.basis import Design
 from trueup.storage import storable
 
-# A verdict of f0's stands unless another class is likelier with this posterior probability.
-OVERTURNING = 0.95
+# How many posterior standard deviations make a gain clear: a probability of 90%.
+_CLEAR = float(ndtri(0.9))
 # So many values stay in the processor's cache.
 _CACHED = 60_000
 
@@ -37,6 +38,8 @@ class Coefficients:
         are normal, as Laplace's method has it.
     covariance : (terms + classes, terms + classes)
         Of the weights and biases. Models saved before format 4 have none.
+    keeps_verdicts
+        Where f0 gives a verdict, it stands unless another class is clearly likelier in that row.
     """
 
     duals: tuple[Floats, ...]
@@ -46,6 +49,7 @@ class Coefficients:
     bias: Floats
     deviations: Floats | None = None
     covariance: Floats | None = None
+    keeps_verdicts: bool = False
 
     def probabilities(
         self, design: Design, offsets: Floats | float = 0.0, f0: Floats | None = None
@@ -60,7 +64,7 @@ class Coefficients:
     def combine(self, logits: Floats, terms: Floats, f0: Floats | None = None) -> Floats:
         """Add (terms, rows, classes) to the logits, averaging over the weights' posterior.
 
-        Given ``f0``, its verdicts stand wherever they are not clearly overturned.
+        `keeps_verdicts` applies only if ``f0`` is given.
         """
         size, rows, classes = terms.shape
         mean = np.empty((rows, classes))
@@ -71,7 +75,28 @@ class Coefficients:
             centre = (self.weights @ flat).reshape(classes, -1) + (logits[some] + self.bias).T
             mean[some] = self._mean_softmax(centre - centre.max(axis=0), flat).T
         mean /= mean.sum(axis=1, keepdims=True)
-        return mean if f0 is None else self._with_verdicts(mean, terms, f0)
+        if f0 is None or not self.keeps_verdicts:
+            return mean
+        # Just enough of a verdict is mixed in to keep it ahead.
+        rows, leads, slopes = _overturned(mean, terms, f0)
+        stands = leads < _CLEAR * self._doubt(slopes)
+        rows, shares = rows[stands], leads[stands, None] + 1e-6
+        mean[rows] = (mean[rows] + shares * f0[rows]) / (1 + shares)
+        return mean
+
+    def judging_verdicts(self, logits: Floats, terms: Floats, f0: Floats) -> Self:
+        """With `keeps_verdicts`, unless changing them on these rows clearly removes errors.
+
+        Rows with one verdict share their doubt, so a lead within chance could flip them all.
+        """
+        if not (f0 == 1).any():
+            return self
+        _, leads, slopes = _overturned(self.combine(logits, terms), terms, f0)
+        is_clear = leads.sum() > _CLEAR * self._doubt(slopes.sum(axis=0))
+        return replace(self, keeps_verdicts=not is_clear)
+
+    def _doubt(self, slopes: Floats) -> Floats:
+        return np.sqrt(np.vecdot(slopes @ np.asarray(self.covariance), slopes))
 
     def _mean_softmax(self, centre: Floats, flat: Floats) -> Floats:
         """(classes, rows), up to a factor, and in the precision of the ``flat`` terms."""
@@ -90,24 +115,17 @@ class Coefficients:
             total += np.einsum("dkn,dn->kn", scaled, 1 / scaled.sum(axis=1))
         return total
 
-    def _with_verdicts(self, mean: Floats, terms: Floats, f0: Floats) -> Floats:
-        """Mix in just enough of a verdict to keep it ahead, where its rival's lead is in doubt.
 
-        Rows with one verdict share their doubt, so a lead within chance would flip them all.
-        """
-        rows = np.flatnonzero((f0.max(axis=1) == 1) & (f0.argmax(axis=1) != mean.argmax(axis=1)))
-        if self.covariance is None or not len(rows):
-            return mean
-        own, rival, each = f0[rows].argmax(axis=1), mean[rows].argmax(axis=1), np.arange(len(rows))
-        slopes = np.zeros((len(rows), len(self.covariance)))
-        slopes[:, : len(terms)] = (terms[:, rows, rival] - terms[:, rows, own]).T
-        slopes[each, len(terms) + rival], slopes[each, len(terms) + own] = 1, -1
-        doubt = np.sqrt(np.vecdot(slopes @ self.covariance, slopes))
-        ahead, behind = mean[rows, rival], mean[rows, own]
-        stands = behind > ahead * np.exp(-ndtri(OVERTURNING) * doubt)
-        lead = np.where(stands, ahead - behind + 1e-6, 0.0)[:, None]
-        mean[rows] = (mean[rows] + lead * f0[rows]) / (1 + lead)
-        return mean
+def _overturned(mean: Floats, terms: Floats, f0: Floats) -> tuple[Ints, Floats, Floats]:
+    """The rows where a rival leads f0's verdict, by how much, and that lead's gradient.
+
+    The (rows, terms + classes) gradient is in the weights and biases.
+    """
+    rows = np.flatnonzero((f0.max(axis=1) == 1) & (f0.argmax(axis=1) != mean.argmax(axis=1)))
+    signed = mean[rows] * ((np.arange(f0.shape[1]) == mean[rows].argmax(axis=1)[:, None]) - f0[rows])
+    leads = signed.sum(axis=1)
+    by_logit = signed - leads[:, None] * mean[rows]
+    return rows, leads, np.hstack([np.vecdot(terms[:, rows], by_logit).T, by_logit])
 
 
 def terms_of(
@@ -117,7 +135,10 @@ def terms_of(
     names = [*design.kernels, "smooth"][: len(fits[0].duals)]
     columns = [*(design.kernels[name] for name in names), design.candidates]
     stacked = zip(*([*fit.duals, fit.slopes] for fit in fits), strict=True)
-    means = [matrix @ np.hstack(parts) for matrix, parts in zip(columns, stacked, strict=True)]
+    means = [
+        matrix @ np.hstack(parts, dtype=matrix.dtype)
+        for matrix, parts in zip(columns, stacked, strict=True)
+    ]
     classes = design.logits.shape[1]
     for own in row_chunks(len(fits) * classes, classes):
         yield np.stack([*design.directions, *(mean[:, own] for mean in means)], dtype=dtype)

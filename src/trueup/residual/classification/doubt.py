@@ -12,7 +12,7 @@ from trueup.residual.classification.basis import NOISE, Coordinates, Design, ker
 from trueup.residual.classification.coefficients import Coefficients
 from trueup.residual.classification.processes import LowRank, inverse_root
 from trueup.residual.classification.training import ClassTraining, Terms
-from trueup.residual.nystrom import whitening
+from trueup.residual.nystrom import MOST_EXACT_LABELS, whitening
 
 _SMALLEST_PIVOT = 1e-6
 # What the labelled rows do not span is drawn as this many short waves, of this frequency.
@@ -58,7 +58,9 @@ class ProcessDoubt:
             used, whiten = np.arange(len(kernel.gram)), kernel.whiten
             gram = kernel.gram * worth.mean()
         else:
-            used, whiten = whitening(kernel.copy(), _SMALLEST_PIVOT)
+            some = np.arange(0, len(kernel), -(-len(kernel) // MOST_EXACT_LABELS))
+            used, whiten = whitening(kernel[np.ix_(some, some)].astype(float), _SMALLEST_PIVOT)
+            used = some[used]
             features = kernel[:, used] @ whiten
             gram = features.T * worth.mean() @ features
         root = np.sqrt(NOISE[name]) * inverse_root(gram, NOISE[name]).T

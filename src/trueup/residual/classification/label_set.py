@@ -12,7 +12,7 @@ from trueup.inputs.sample import Sample
 from trueup.residual.classification import evidence, sampling
 from trueup.residual.classification.basis import Basis, Coordinates, Design
 from trueup.residual.classification.coefficients import Coefficients
-from trueup.residual.classification.processes import LowRank
+from trueup.residual.classification.mode import ModeKernel
 from trueup.residual.classification.sets import SetCalibration
 from trueup.residual.classification.training import TRIAL, ClassTraining, Terms
 from trueup.residual.gate import Gate
@@ -49,9 +49,7 @@ class LabelSet:
             design, coordinates = basis.design(features, f0, stretch=stretch)
         else:
             design, coordinates = basis.expanded_design(features, f0, basis_rows, stretch)
-            smooth = design.kernels.get("smooth")
-            if isinstance(smooth, LowRank) and len(f0) >= 2 * len(basis_rows):
-                mode_kernel = smooth
+            mode_kernel = ModeKernel.of(design.kernels.get("smooth"), basis_rows)
         units, offsets = sample.partitions()[0], np.zeros(f0.shape)
         training = ClassTraining(
             design, sample.labels, units, offsets, 0.0, prior.amplitude, mode_kernel
@@ -87,19 +85,21 @@ class LabelSet:
 
     def coefficients(self, terms: Terms, draws: Floats | None = None) -> Coefficients:
         """`Terms.coefficients`; if the pool's class shares were a guess, it improves on them."""
-        fit, rows = terms.coefficients(draws), terms.rows
-        if self.pool is None or self.shares is None:
-            return fit
-        sampled = self.is_sampled[rows]
+        fit = terms.coefficients(draws)
+        if self.pool is not None and self.shares is not None:
+            fit = replace(fit, bias=fit.bias + self._share_shift(fit, terms, self.pool, self.shares))
+        return fit.judging_verdicts(terms.centre, terms.values, self.f0[terms.rows])
+
+    def _share_shift(self, fit: Coefficients, terms: Terms, pool: Design, shares: Floats) -> Floats:
+        sampled = self.is_sampled[terms.rows]
         # Predictions for equally common classes are the least skewed, so their means the surest.
-        even = -sampling.log_shares(self.shares)
-        shift = sampling.share_shift(
-            fit.probabilities(self.pool, even),
+        even = -sampling.log_shares(shares)
+        return sampling.share_shift(
+            fit.probabilities(pool, even),
             fit.combine(terms.centre + even, terms.values)[sampled],
-            self.training.labels[rows][sampled],
-            self.shares,
+            terms.labels[sampled],
+            shares,
         )
-        return replace(fit, bias=fit.bias + shift)
 
     def gate(self, threshold: float | None, odds: float) -> Gate:
         """The evidence has to hold both for groups and for blocks of time: the weaker counts."""

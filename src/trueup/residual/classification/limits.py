@@ -37,8 +37,11 @@ def check_labels(labels: int, classes: int, basis_size: int | None, inference: s
     )
 
 
-def basis_size(labels: int, asked: int | None) -> int | None:
+def basis_size(labels: int, asked: int | None, is_embedding: bool) -> int | None:
     """How many rows carry the basis expansion, or None for the exact fit."""
     if labels <= (asked or MOST_EXACT_LABELS):
         return None
+    if asked is None and is_embedding and labels <= LARGEST_EXACT_FIT:
+        # An embedding's kernel has full rank, so any smaller basis would waste labels.
+        return labels
     return asked or min(MOST_EXACT_LABELS, math.isqrt(_DEFAULT_WORK // labels))

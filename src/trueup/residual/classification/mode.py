@@ -4,11 +4,43 @@ Regressing f0's residuals is one Newton step towards that mode. With many labels
 row, the bias of stopping there exceeds the noise.
 """
 
+from dataclasses import dataclass
+from typing import Self
+
 import numpy as np
 from scipy.optimize import minimize
 
 from trueup.arrays import Bools, Floats, Ints
 from trueup.residual.classification.processes import LowRank, inverse_root
+from trueup.residual.nystrom import MOST_EXACT_LABELS
+
+
+@dataclass(frozen=True)
+class ModeKernel:
+    """The smooth kernel's expansion, and which of that kernel's `width` columns it uses."""
+
+    expansion: LowRank
+    columns: Ints | slice
+    width: int
+
+    @classmethod
+    def of(cls, smooth: Floats | LowRank | None, basis_rows: Ints) -> Self | None:
+        """None without two labels for each basis row."""
+        if isinstance(smooth, LowRank):
+            has_enough = len(smooth.features) >= 2 * len(basis_rows)
+            return cls(smooth, slice(None), len(smooth.gram)) if has_enough else None
+        if smooth is None or len(smooth) < 2 * MOST_EXACT_LABELS:
+            return None
+        some = basis_rows[: MOST_EXACT_LABELS // 2]
+        expansion, needed = LowRank.empty(smooth[np.ix_(some, some)].astype(float), len(smooth))
+        expansion.gram[:] = expansion.fill(slice(None), smooth[:, some[needed]].astype(float))
+        return cls(expansion, some[needed], len(smooth))
+
+    def duals(self, coefficients: Floats) -> Floats:
+        """Those of the expansion, as coefficients of all the kernel's columns."""
+        duals = np.zeros((self.width, coefficients.shape[1]))
+        duals[self.columns] = coefficients
+        return duals
 
 
 def fit_mode(

@@ -43,6 +43,11 @@ class LowRank:
         features = times_lower(kernel, self.whiten, self.features[rows])
         return features.T @ features
 
+    @property
+    def dtype(self) -> np.dtype:
+        """That of the duals which it takes."""
+        return self.whiten.dtype
+
     def __getitem__(self, rows: Ints) -> Self:
         return replace(self, features=self.features[rows])
 
@@ -75,7 +80,8 @@ class Inverse:
     @classmethod
     def of(cls, kernel: Floats, noise: float) -> Self:
         """Overwrites ``kernel``."""
-        lower = lapack.dlauum(inverse_root(kernel, noise), lower=True, overwrite_c=True)[0]
+        square = lapack.get_lapack_funcs("lauum", (kernel,))
+        lower = square(inverse_root(kernel, noise), lower=True, overwrite_c=True)[0]
         for rows in row_chunks(len(lower), 256):
             lower[rows, rows] += np.tril(lower[rows, rows], -1).T
             lower[rows, rows.stop :] = lower[rows.stop :, rows].T
@@ -91,7 +97,7 @@ class Inverse:
         lost = inverse[others]
         if len(others):
             lost = inverse_root(lost[:, others], 0.0) @ lost
-        padded = np.zeros((len(inverse), targets.shape[1]))
+        padded = np.zeros((len(inverse), targets.shape[1]), inverse.dtype)
         padded[rows] = targets
         duals = inverse @ padded - lost.T @ (lost @ padded)
         duals[others] = 0
@@ -100,7 +106,7 @@ class Inverse:
             own = rows[members]
             block = inverse[own[:, :, None], own[:, None, :]] - lost.T[own] @ lost.T[own].mT
             errors[members] = np.linalg.solve(block, duals[own])
-        return duals, targets - errors
+        return duals.astype(float), targets - errors
 
 
 def fit_process(
@@ -132,7 +138,7 @@ def gaussian_process(
     if len(targets) == 0:
         return targets, targets
     root = inverse_root(kernel, noise)
-    duals = root.T @ (root @ targets)
+    duals = root.T @ (root @ targets.astype(root.dtype))
     errors = duals / np.einsum("ij,ij->j", root, root)[:, None]
     for members in _units_by_size(units, np.bincount(units)[units] > 1):
         columns = root.T[members]
@@ -179,10 +185,11 @@ def _ridge(
 def inverse_root(matrix: Floats, noise: float) -> Floats:
     """A lower triangle R with ``RᵀR = (matrix + noise I)⁻¹``. Overwrites ``matrix``."""
     matrix.flat[:: len(matrix) + 1] += noise
-    factor, failed = lapack.dpotrf(matrix.T, lower=True, overwrite_a=True)
+    cholesky, invert = lapack.get_lapack_funcs(("potrf", "trtri"), (matrix,))
+    factor, failed = cholesky(matrix.T, lower=True, overwrite_a=True)
     if failed:
         raise NumericalError("A kernel matrix is not positive definite. Look for extreme values.")
-    return lapack.dtrtri(factor, lower=True, overwrite_c=True)[0]
+    return invert(factor, lower=True, overwrite_c=True)[0]
 
 
 def _units_by_size(units: Ints, wanted: Bools) -> Iterator[Ints]:

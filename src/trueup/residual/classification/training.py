@@ -9,7 +9,7 @@ from scipy.special import softmax
 from trueup.arrays import Floats, Ints, row_chunks
 from trueup.residual.classification.basis import JOINT_MOVE, NOISE, Design
 from trueup.residual.classification.coefficients import Coefficients
-from trueup.residual.classification.mode import fit_mode
+from trueup.residual.classification.mode import ModeKernel, fit_mode
 from trueup.residual.classification.processes import Inverse, LowRank, fit_process
 from trueup.residual.classification.sparse import sparse_regression
 from trueup.residual.classification.weights import Laplace, WeightPrior, fit_weights
@@ -126,7 +126,7 @@ class ClassTraining:
     offsets: Floats
     expected_bias: Floats | float = 0.0
     amplitude: float = 1.0
-    mode_kernel: LowRank | None = None
+    mode_kernel: ModeKernel | None = None
 
     def fit(self, rows: Ints, effort: Effort = FINAL) -> Terms:
         """The terms given the labels of ``rows`` alone."""
@@ -143,7 +143,7 @@ class ClassTraining:
         is_most = 3 * len(rows) >= 2 * len(self.labels)
         for name, kernel in design.kernels.items():
             targets = about_average if name == "local" else residuals
-            if is_most and not isinstance(kernel, LowRank):
+            if is_most and name in self._inverses:
                 dual, held_out = self._inverses[name].fit(rows, targets, units)
                 held_out = held_out[weighed]
             else:
@@ -151,10 +151,11 @@ class ClassTraining:
             duals.append(dual)
             values.append(held_out)
         if self.mode_kernel is not None:
+            expansion = self.mode_kernel.expansion
             dual, held_out = fit_mode(
-                self.mode_kernel, rows, NOISE["smooth"], logits, observed, units, effort.steps
+                expansion, rows, NOISE["smooth"], logits, observed, units, effort.steps
             )
-            duals.append(dual / _GAIN)
+            duals.append(self.mode_kernel.duals(dual / _GAIN))
             values.append(held_out[weighed] / _GAIN)
         rows, residuals, units = rows[weighed], residuals[weighed], units[weighed]
         slopes, held_out = sparse_regression(design.candidates[rows], residuals, units)
@@ -174,8 +175,11 @@ class ClassTraining:
 
     @cached_property
     def _inverses(self) -> dict[str, Inverse]:
-        kernels = self.design.kernels.items()
-        return {name: Inverse.of(np.array(kernel), NOISE[name]) for name, kernel in kernels}
+        return {
+            name: Inverse.of(kernel.copy(), NOISE[name])
+            for name, kernel in self.design.kernels.items()
+            if not isinstance(kernel, LowRank)
+        }
 
     def predict(self, fit: Coefficients, rows: Ints, f0: Floats | None = None) -> Floats:
         """(rows, classes) for labelled rows: as sampled or, given their ``f0``, as in the pool."""
