@@ -72,7 +72,7 @@ class ResidualClassifier(ClassifierMixin, BlackBoxEstimator):
         Expand the kernels on this many labelled rows, up to 4,000, at a cost linear in the number
         of labels. With no more labels than that, the fit is exact, and then this may be as much
         as 10,000. None is exact up to 2,000 labels. Beyond, it takes 2,000 rows at first and 500
-        at 100,000 labels.
+        at 100,000 labels, except that an embedding's own kernel is exact up to 10,000.
     inference : {"auto", "nuts"}
         "auto" is Laplace's method for the weights and biases. "nuts" samples them.
     draws
@@ -177,7 +177,7 @@ class ResidualClassifier(ClassifierMixin, BlackBoxEstimator):
         for prior in priors:
             model = copy.copy(self)
             model.prior = prior
-            vars(model).pop("out_of_fold_proba_", None)
+            model.__dict__.pop("out_of_fold_proba_", None)
             with small_matrices(len(self.labelled_)):
                 model._adopt(*self.refitted(prior))
             yield model

@@ -60,9 +60,7 @@ def test_weights_match_a_general_optimiser_and_its_curvature(seed, scale):
     bounds = [(None, None)] + [(0, None)] * 2 + [(None, None)] * 3
     mode = laplace.mode
     assert loss(mode) == pytest.approx(minimize(loss, np.zeros(6), bounds=bounds).fun, abs=0.005)
-    assert_allclose(
-        laplace.covariance(), np.linalg.inv(approx_hess(mode, loss)), atol=1e-4
-    )
+    assert_allclose(laplace.covariance(), np.linalg.inv(approx_hess(mode, loss)), atol=1e-4)
 
 
 @pytest.mark.parametrize("steps", [np.arange(6), np.array([0, 0, 1, 2, 2, 3])])

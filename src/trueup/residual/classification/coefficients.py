@@ -122,7 +122,9 @@ def _overturned(mean: Floats, terms: Floats, f0: Floats) -> tuple[Ints, Floats, 
     The (rows, terms + classes) gradient is in the weights and biases.
     """
     rows = np.flatnonzero((f0.max(axis=1) == 1) & (f0.argmax(axis=1) != mean.argmax(axis=1)))
-    signed = mean[rows] * ((np.arange(f0.shape[1]) == mean[rows].argmax(axis=1)[:, None]) - f0[rows])
+    signed = mean[rows] * (
+        (np.arange(f0.shape[1]) == mean[rows].argmax(axis=1)[:, None]) - f0[rows]
+    )
     leads = signed.sum(axis=1)
     by_logit = signed - leads[:, None] * mean[rows]
     return rows, leads, np.hstack([np.vecdot(terms[:, rows], by_logit).T, by_logit])

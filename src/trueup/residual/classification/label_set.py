@@ -87,7 +87,9 @@ class LabelSet:
         """`Terms.coefficients`; if the pool's class shares were a guess, it improves on them."""
         fit = terms.coefficients(draws)
         if self.pool is not None and self.shares is not None:
-            fit = replace(fit, bias=fit.bias + self._share_shift(fit, terms, self.pool, self.shares))
+            fit = replace(
+                fit, bias=fit.bias + self._share_shift(fit, terms, self.pool, self.shares)
+            )
         return fit.judging_verdicts(terms.centre, terms.values, self.f0[terms.rows])
 
     def _share_shift(self, fit: Coefficients, terms: Terms, pool: Design, shares: Floats) -> Floats:
