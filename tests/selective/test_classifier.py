@@ -58,21 +58,34 @@ def test_the_guarantee_holds_on_new_rows_and_accepts_many():
     assert np.mean(np.array(errors) > 0.1) <= 0.1 and np.mean(shares) > 0.45
 
 
-def test_the_predictions_are_those_of_a_model_that_never_saw_the_audit(fitted):
+def test_accepted_rows_keep_the_verdict_of_a_model_that_never_saw_the_audit(fitted):
     guarantee = fitted.guarantee_
-    assert guarantee.holds and guarantee.audit_labels == fitted.trained_.sum() == 250
-    blind = ResidualClassifier().fit(X, np.where(fitted.trained_, Y, np.nan), f0=F0)
-    np.testing.assert_array_equal(fitted.predict_proba(X, F0), blind.predict_proba(X, F0))
+    assert guarantee.holds and guarantee.audit_labels == fitted.audit_.sum() == 250
+    blind = ResidualClassifier().fit(X, np.where(fitted.audit_, np.nan, first(Y, 500)), f0=F0)
     accepted = fitted.accept(X, F0)
-    audited = accepted & ~fitted.trained_ & (ROW < 500)
+    np.testing.assert_array_equal(accepted, guarantee.accepts(blind.predict_proba(X, F0)))
+    np.testing.assert_array_equal(fitted.predict(X, F0)[accepted], blind.predict(X, F0)[accepted])
+    audited = accepted & fitted.audit_
     assert audited.sum() == guarantee.audit_accepted
     assert (fitted.predict(X, F0) != Y)[audited].sum() == guarantee.audit_errors
-    assert accepted[~fitted.trained_].mean() == pytest.approx(guarantee.accepted_share)
+    assert accepted[fitted.audit_ | (ROW >= 500)].mean() == pytest.approx(guarantee.accepted_share)
     assert "at most 10%" in repr(guarantee)
 
 
+def test_every_label_trains_the_other_predictions():
+    fitted = SelectiveClassifier(max_error=0.4).fit(X, first(Y, 120), f0=F0)
+    everything = ResidualClassifier().fit(X, first(Y, 120), f0=F0)
+    verdicts = fitted.audited_.predict(X, F0)
+    kept = fitted.accept(X, F0) & (verdicts != everything.predict(X, F0))
+    assert fitted.trained_.sum() == 120 and kept.any()
+    found = fitted.predict_proba(X, F0)
+    np.testing.assert_array_equal(found[~kept], everything.predict_proba(X, F0)[~kept])
+    np.testing.assert_array_equal(found[kept].argmax(axis=1), verdicts[kept])
+    np.testing.assert_array_equal(fitted.sample(X[:3], F0[:3]), everything.sample(X[:3], F0[:3]))
+
+
 def test_a_row_gets_the_same_verdict_alone_as_in_a_batch(fitted):
-    probabilities, accepted = fitted.decide(X, F0)
+    probabilities, accepted = fitted.audited_.predict_proba(X, F0), fitted.accept(X, F0)
     closest = np.argsort(np.abs(probabilities.max(axis=1) - fitted.guarantee_.min_probability))[:6]
     assert [fitted.accept(X[[row]], F0[[row]])[0] for row in closest] == list(accepted[closest])
 
@@ -127,7 +140,7 @@ def test_a_near_miss_says_how_large_an_audit_would_pass():
 
 def test_chosen_labels_train_and_never_audit():
     model = SelectiveClassifier().fit(X, first(Y, 400), f0=F0, chosen=ROW < 250)
-    assert model.trained_[:250].all() and model.guarantee_.audit_labels == 150
+    assert not model.audit_[:250].any() and model.guarantee_.audit_labels == 150
     model = SelectiveClassifier().fit(X, first(Y, 400), f0=F0, chosen=ROW < 400)
     assert model.guarantee_.audit_labels == 0 and not model.accept(X, F0).any()
 
@@ -146,20 +159,21 @@ def test_copies_count_once_and_stay_out_of_training():
     twice = np.append(np.arange(300), ROW)
     model = SelectiveClassifier().fit(X[twice], first(Y[twice], 600), f0=F0[twice])
     assert model.guarantee_.holds and model.guarantee_.audit_labels == 150
-    np.testing.assert_array_equal(model.trained_[:300], model.trained_[300:600])
+    np.testing.assert_array_equal(model.audit_[:300], model.audit_[300:600])
 
 
 def test_a_row_that_is_common_in_the_pool_counts_each_time():
     rows = np.where(ROW % 4 == 0, np.argmax(F0.max(axis=1)), ROW)
     y = np.where(ROW % 4 == 0, (Y[rows] + 1) % 3, Y)
     model = SelectiveClassifier(threshold=1.0).fit(X[rows], first(y, 600), f0=F0[rows])
-    assert model.guarantee_.audit_labels == 300 and not model.guarantee_.holds
+    assert model.guarantee_.audit_labels == 300
+    assert not model.accept(X[rows], F0[rows])[ROW % 4 == 0].any()
 
 
 def test_groups_are_held_out_whole_and_count_once():
     model = SelectiveClassifier().fit(X, first(Y, 900), f0=F0, groups=ROW // 3)
     assert model.guarantee_.holds and model.guarantee_.audit_labels == 150
-    assert set(model.trained_[:900].reshape(-1, 3).sum(axis=1)) == {0, 3}
+    assert set(model.audit_[:900].reshape(-1, 3).sum(axis=1)) == {0, 3}
     assert not SelectiveClassifier().fit(X, first(Y, 900), f0=F0, groups=ROW % 9).guarantee_.holds
 
 
@@ -244,7 +258,9 @@ def test_a_sheets_marks_fix_what_trains_and_what_audits(rows, pending):
     sheet = make_sheet(TABLE, X, 500, f0=F0)
     model = fit_sheet(sheet.drop(index=300), rows)
     assert (model.guarantee_.skipped, model.guarantee_.pending) == (1, pending)
-    assert set(ROW[model.trained_]) == set(sheet.row[:250]) and model.guarantee_.holds
+    assert (
+        set(ROW[model.trained_ & ~model.audit_]) == set(sheet.row[:250]) and model.guarantee_.holds
+    )
 
 
 def test_the_guarantee_survives_reading_a_sheet_while_it_fills_up():

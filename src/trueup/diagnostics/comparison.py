@@ -8,10 +8,11 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
-from trueup.arrays import Floats, Ints, row_chunks
+from trueup.arrays import Bools, Floats, Ints, row_chunks
 from trueup.inference.metrics import SMALLEST_PROBABILITY
 from trueup.inputs.folds import Split, across_folds, equal_periods
 from trueup.inputs.sample import Sample
+from trueup.residual.classification.sets import sets_at
 from trueup.residual.gate import MIN_UNITS
 from trueup.residual.regressor import ResidualRegressor
 from trueup.results import Result
@@ -47,6 +48,8 @@ class Comparison(Result):
     f0, corrected : (n,) or (n, classes)
     coverage
         For regression, the share of those labels inside their intervals.
+    sets
+        For classes, the (n, classes) sets that cover on average, and those that cover each class.
     """
 
     method: str
@@ -57,6 +60,7 @@ class Comparison(Result):
     corrected: Floats
     scores: tuple[Score, ...]
     coverage: float | None = None
+    sets: tuple[Bools, ...] = ()
 
     def headline(self) -> str:
         score = self.scores[0]
@@ -71,7 +75,10 @@ class Comparison(Result):
         )
 
     def by_class(self, classes: np.ndarray) -> pd.DataFrame:
-        """Each class's labels, with its recall and precision before and after."""
+        """Each class's labels, with its recall and precision before and after.
+
+        For each kind of set, it also has the share of them that are covered, and their mean size.
+        """
         count = len(classes)
         columns = {"class": classes, "labels": np.bincount(self.labels, minlength=count)}
         for name, probabilities in (("f0", self.f0), ("corrected", self.corrected)):
@@ -80,6 +87,11 @@ class Comparison(Result):
             for metric, among in (("recall", self.labels), ("precision", verdicts)):
                 total = np.bincount(among, minlength=count)
                 columns[f"{metric}_{name}"] = right / np.where(total > 0, total, np.nan)
+        labels = np.where(columns["labels"] > 0, columns["labels"], np.nan)
+        for kind, sets in zip(("set", "class_set"), self.sets, strict=False):
+            held = sets[np.arange(len(sets)), self.labels]
+            columns[f"{kind}_coverage"] = np.bincount(self.labels, held, count) / labels
+            columns[f"{kind}_size"] = np.bincount(self.labels, sets.sum(axis=1), count) / labels
         return pd.DataFrame(columns)
 
 
@@ -117,12 +129,13 @@ def compare_regression(
 
 
 def compare_classification(
-    sample: Sample, model: SelectiveClassifier, probabilities: Floats, level: float, seed: int
+    sample: Sample, model: SelectiveClassifier, level: float, seed: int
 ) -> Comparison | None:
-    """Score audit rows as predicted, and training rows by their out-of-fold predictions."""
+    """Score the labels by their out-of-fold predictions, and any that did not train as predicted."""
     classifier = model.classifier_
     labels, f0 = sample.labels, sample.f0
-    corrected, trained = probabilities.copy(), model.trained_
+    corrected, trained = np.full(f0.shape, np.nan), model.trained_
+    corrected[sample.usable & ~trained] = classifier.predict_rows(sample[sample.usable & ~trained])
     out_of_fold = classifier.out_of_fold_proba_
     out_of_fold = out_of_fold[~np.isnan(out_of_fold[:, 0])]
     corrected[trained] = classifier.gate_.blend(f0[trained], out_of_fold)
@@ -141,7 +154,8 @@ def compare_classification(
     method = "cross-validation" if sample.times is None else "forward in time"
     if not trained[rows].all():
         method = f"the audit's labels and {method}" if trained[rows].any() else "the audit's labels"
-    return Comparison(method, level, rows, labels, both[0], both[1], scores)
+    sets = tuple(sets_at(both[1], classifier.set_cuts(level, each)) for each in (False, True))
+    return Comparison(method, level, rows, labels, both[0], both[1], scores, sets=sets)
 
 
 def _splits(known: Sample, rng: np.random.Generator) -> tuple[list[Split], str]:

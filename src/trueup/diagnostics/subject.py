@@ -11,6 +11,7 @@ from trueup.inputs.sample import Sample
 from trueup.residual.classifier import ResidualClassifier
 from trueup.residual.regressor import ResidualRegressor
 from trueup.selective.classifier import SelectiveClassifier
+from trueup.selective.regressor import SelectiveRegressor
 
 _FEWEST_RANDOM = 30
 
@@ -34,6 +35,9 @@ class Subject:
     @classmethod
     def of(cls, given: Any) -> Subject:
         model, problem = (given.model, given.problem) if isinstance(given, Job) else (given, None)
+        if isinstance(model, SelectiveRegressor):
+            check_is_fitted(model)
+            model = model.regressor_
         if not isinstance(model, ResidualRegressor | ResidualClassifier | SelectiveClassifier):
             raise InputError(
                 f"A {type(model).__name__} has no residual model to examine. Pass a fitted "

@@ -18,7 +18,6 @@ from trueup.residual.prior import Prior
 from trueup.residual.regressor import ResidualRegressor
 from trueup.rewrite.class_prior import ClassPrior
 from trueup.rewrite.risk import estimate_risk
-from trueup.selective.audit import confidence_scores
 
 _POOL_SAMPLE = 2000
 # Each class's loss is a control, and beyond this many the pool costs more than it tells.
@@ -145,9 +144,7 @@ class ClassifierSweep:
         if self.subject.selective is None:
             return record
         audit = self.subject.selective.guarantee_
-        then, now = (
-            self.weights @ (confidence_scores(p) >= audit.cut) for p in (self.before, after)
-        )
+        then, now = (self.weights @ audit.accepts(p) for p in (self.before, after))
         # The labels show what part of the accepted rows is lost, or of the others gained.
         share: Any = audit.accepted_share
         if now != then:

@@ -153,9 +153,16 @@ class ResidualClassifier(ClassifierMixin, BlackBoxEstimator):
         structure = {"groups": groups, "time": time, "chosen": chosen}
         return self._read_and_fit(X, self.reading(), y=y, f0=f0, **structure)
 
-    def _fit(self, sample: Sample) -> None:
+    def with_labels(self, sample: Sample) -> Self:
+        """A model of the same rows with other labels. It shares what was learnt from the pool."""
+        model = self.__sklearn_clone__()
+        model._fit(sample, self.posterior_.space.basis)
+        model._remember_columns(sample.schema.in_use)
+        return model
+
+    def _fit(self, sample: Sample, basis: Basis | None = None) -> None:
         check_threshold(self.threshold)
-        space, label_set, basis_rows, entries = self._prepare(sample)
+        space, label_set, basis_rows, entries = self._prepare(sample, basis)
         with small_matrices(len(label_set.f0)):
             posterior = Posterior.of(space, label_set, basis_rows, self._chain_length, self.seed_)
             held_out = self._adopt(posterior, label_set)
@@ -338,7 +345,9 @@ class ResidualClassifier(ClassifierMixin, BlackBoxEstimator):
         """``X``, ``f0`` and any labels, read as they were in the fit."""
         return self._call(**arguments).read(self.f0, self.encoder_, self.class_encoder_)
 
-    def _prepare(self, sample: Sample) -> tuple[Space, LabelSet, Ints | None, Ints]:
+    def _prepare(
+        self, sample: Sample, basis: Basis | None = None
+    ) -> tuple[Space, LabelSet, Ints | None, Ints]:
         """All that comes before a fit, with the basis rows and each usable label's entry."""
         self._check_choices(_CHOICES)
         check_basis_size(self.basis_size, limits.LARGEST_EXACT_FIT)
@@ -351,7 +360,7 @@ class ResidualClassifier(ClassifierMixin, BlackBoxEstimator):
         some = self._some_of(sample.has_f0)
         levels = [len(column.levels) for column in sample.schema.with_role(CATEGORY)]
         with small_matrices():
-            basis = Basis.fit(
+            basis = basis or Basis.fit(
                 sample.features[some],
                 sample.f0[some],
                 levels,

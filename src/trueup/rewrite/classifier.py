@@ -12,17 +12,17 @@ from trueup.errors import InputError
 from trueup.inference.shift import mixture_test, summaries
 from trueup.inference.solve import pool_can_help
 from trueup.inputs.classes import ABSENT, ClassEncoder
-from trueup.inputs.features import FeatureRows, Features
+from trueup.inputs.features import FeatureRows
 from trueup.inputs.missing import Missing
 from trueup.inputs.new_rows import NewRows
 from trueup.inputs.outcomes import CLASSIFICATION
 from trueup.inputs.reading import Reading
 from trueup.inputs.sample import Sample
-from trueup.inputs.schema import CATEGORY
 from trueup.residual.base import SavedEstimator
 from trueup.residual.gate import MIN_UNITS
 from trueup.rewrite.class_prior import ClassPrior, for_classes
 from trueup.rewrite.head import initial_weights, logits
+from trueup.rewrite.points import coordinates
 from trueup.rewrite.training import TrainingSet, train
 from trueup.storage import storable
 
@@ -117,7 +117,7 @@ class RewriteClassifier(ClassifierMixin, SavedEstimator):
         known = sample[distinct]
         classes, random = known.labels, known.random
         pool_rows = rng.permutation(np.flatnonzero(~sample.labelled))[:_POOL_ROWS]
-        rows = self._encoded(sample.features[np.concatenate([distinct, pool_rows])])
+        rows = coordinates(sample.features[np.concatenate([distinct, pool_rows])], self.encoder_)
         self.scale_ = float(np.sqrt(np.mean(rows**2) * rows.shape[1])) if rows.any() else 1.0
         rows /= self.scale_
 
@@ -149,7 +149,9 @@ class RewriteClassifier(ClassifierMixin, SavedEstimator):
     def _probabilities(self, features: FeatureRows) -> Floats:
         scores = np.empty((len(features), len(self.classes_)))
         for rows in row_chunks(len(features), 10_000):
-            scores[rows] = logits(self.weights_, self._encoded(features[rows]) / self.scale_)
+            scores[rows] = logits(
+                self.weights_, coordinates(features[rows], self.encoder_) / self.scale_
+            )
         # Nothing is known of a class with no label, so every row gets its share of the prior.
         unseen = self.unseen_shares_
         return (1 - unseen.sum()) * softmax(scores, axis=1) + unseen
@@ -170,11 +172,6 @@ class RewriteClassifier(ClassifierMixin, SavedEstimator):
 
     def _class_encoder(self) -> ClassEncoder:
         return ClassEncoder(self.classes_, ABSENT)
-
-    def _encoded(self, features: Features) -> Floats:
-        categories = zip(self.encoder_.with_role(CATEGORY), features.codes.T, strict=True)
-        one_hot = [codes[:, None] == np.arange(len(column.levels)) for column, codes in categories]
-        return np.hstack([features.numeric, *one_hot])
 
     def _pool_fits(self, data: TrainingSet) -> bool:
         """Whether the pool is large enough, and can be a mixture of the labelled classes."""

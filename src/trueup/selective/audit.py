@@ -1,19 +1,27 @@
 """Fixed-sequence exact binomial tests of the error rate above each cut of a score."""
 
 import math
+from collections.abc import Callable
 from functools import cache
+from typing import Any
 
 import numpy as np
 from scipy.optimize import minimize
-from scipy.special import bdtr, betaincinv, expit, log_expit
+from scipy.sparse import csr_array, hstack
+from scipy.special import bdtr, bdtrc, betaincinv, expit, log_expit
 
 from trueup.arrays import Bools, Floats, Ints
 
 # An audit that may be read before it is finished keeps this share of 1 - confidence for the end.
 FINAL_SHARE = 0.85
 
+# A verdict strays if its error is above this multiple of the bound, at this level of significance.
+_FAR_OVER, _STRAY_LEVEL = 2.0, 0.05
+# The standard deviation of each verdict's own log odds of error, a priori.
+_VERDICT_SPREAD = 0.7
+_CURVE_CENTRE, _CURVE_PRECISION = np.array([0.0, 1.0]), np.array([1.0, 0.4]) ** -2
 _SHARES = np.arange(1, 101) / 100
-_REHEARSALS = 600
+REHEARSALS = 600
 
 
 def labels_needed(max_error: float, level: float) -> int:
@@ -89,19 +97,34 @@ def confidence_scores(probabilities: Floats) -> Floats:
 
 
 def percentile_cuts(scores: Floats) -> tuple[Floats, Floats]:
-    """Falling cuts that keep 1%, 2%, ... of the scores, and the shares that they really keep."""
-    ordered = np.sort(scores)
+    """Falling cuts that keep 1%, 2%, ... of the scores, and the shares that they really keep.
+
+    No cut keeps a NaN.
+    """
+    ordered = np.sort(scores[~np.isnan(scores)])
     kept = np.ceil(_SHARES * len(ordered) - 1e-9).astype(int)
     # Just below a score, so that rounding cannot split the rows that share it.
     cuts = np.unique(np.round(ordered[-kept], 7))[::-1] - 1e-6
     cuts[-1] = -np.inf
-    return cuts, 1 - np.searchsorted(ordered, cuts) / len(ordered)
+    return cuts, (len(ordered) - np.searchsorted(ordered, cuts)) / len(scores)
 
 
 def count_above(scores: Floats, wrong: Bools, cuts: Floats) -> tuple[Ints, Ints]:
     """How many rows score at least each cut, and how many of those are wrong."""
     above = scores >= cuts[:, None]
     return above.sum(axis=1), (above & wrong).sum(axis=1)
+
+
+def has_stray_verdict(
+    scores: Floats, verdicts: Ints, wrong: Bools, cuts: Floats, max_error: float
+) -> Bools:
+    """At each cut, whether the rows of some one verdict are plainly far over the bound."""
+    present, found = np.unique(verdicts[wrong & ~np.isnan(scores)]), np.zeros(len(cuts), dtype=bool)
+    for own in verdicts == present[:, None]:
+        rows, errors = count_above(scores[own], wrong[own], cuts)
+        chance = bdtrc(errors - 1, rows, min(_FAR_OVER * max_error, 1.0))
+        found |= chance < _STRAY_LEVEL / len(np.unique(verdicts))
+    return found
 
 
 def leading_passes(passes: Bools) -> Ints:
@@ -116,8 +139,36 @@ def plausible_error_curves(
 
     The score is the log odds of being right, so the prior is centred on a = 0, b = 1.
     """
-    design = np.column_stack([np.ones(len(scores)), -_tamed(scores)])
-    centre, precision = np.array([0.0, 1.0]), np.array([1.0, 0.4]) ** -2
+    design, precision = _curve_design(scores), _CURVE_PRECISION
+    mode = _curve_mode(design, wrong, _CURVE_CENTRE, precision)
+    chance = expit(design @ mode)
+    curvature = (design.T * chance * (1 - chance)) @ design + np.diag(precision)
+    return rng.multivariate_normal(mode, np.linalg.inv(curvature), draws, method="cholesky")
+
+
+def error_curves_by_verdict(
+    scores: Floats, verdicts: Ints, wrong: Bools, classes: int
+) -> Callable[[Floats, Ints], Floats]:
+    """The chance of error given a score and a verdict: that curve, shifted for each verdict."""
+    own = csr_array(
+        (np.ones(len(scores)), (np.arange(len(scores)), verdicts)), (len(scores), classes)
+    )
+    mode = _curve_mode(
+        hstack([csr_array(_curve_design(scores)), own], format="csr"),
+        wrong,
+        np.append(_CURVE_CENTRE, np.zeros(classes)),
+        np.append(_CURVE_PRECISION, np.full(classes, _VERDICT_SPREAD**-2)),
+    )
+    return lambda scores, verdicts: expit(_curve_design(scores) @ mode[:2] + mode[2:][verdicts])
+
+
+def _curve_design(scores: Floats) -> Floats:
+    """Odds beyond 3,000 to 1 say more about the black box's manner than about its errors."""
+    return np.column_stack([np.ones(len(scores)), -np.clip(scores, -8, 8)])
+
+
+def _curve_mode(design: Any, wrong: Bools, centre: Floats, precision: Floats) -> Floats:
+    """Logistic regression under independent normal priors."""
     signs = np.where(wrong, 1.0, -1.0)
 
     def loss(curve: Floats) -> tuple[float, Floats]:
@@ -125,10 +176,12 @@ def plausible_error_curves(
         value = pull @ (curve - centre) / 2 - log_expit(fit).sum()
         return value, pull - (signs * expit(-fit)) @ design
 
-    mode = minimize(loss, centre, jac=True).x
-    chance = expit(design @ mode)
-    curvature = (design.T * chance * (1 - chance)) @ design + np.diag(precision)
-    return rng.multivariate_normal(mode, np.linalg.inv(curvature), draws, method="cholesky")
+    return minimize(loss, centre, jac=True, method="L-BFGS-B").x
+
+
+def bins(shares: Floats) -> Floats:
+    """Rising shares as a multinomial's chances, with what they leave as the last."""
+    return np.diff(np.minimum(shares, 1), prepend=0, append=1).clip(0)
 
 
 def plan_cuts(
@@ -137,26 +190,27 @@ def plan_cuts(
     practice_wrong: Bools,
     allowed: Ints,
     rng: np.random.Generator,
+    other_tests: Callable[[Floats], Bools] | None = None,
 ) -> Floats:
     """The falling cuts to test, fixed without the audit.
 
     A first cut that is too high has too few labels above it, one that is too low has too many
     errors, and either ends the sequence. So audits are rehearsed on error curves that fit the
     out-of-fold practice rows, and the first cut is the one that accepts most on average.
+    ``other_tests`` rehearses whatever else each cut has to pass.
     """
     cuts, shares = percentile_cuts(pool_scores)
-    offset, slope = plausible_error_curves(practice_scores, practice_wrong, _REHEARSALS, rng).T
-    rows = rng.multinomial(len(allowed) - 1, np.diff(shares, prepend=0), _REHEARSALS)
-    errors = rng.binomial(rows, expit(offset[:, None] - slope[:, None] * _tamed(cuts)))
+    curves = plausible_error_curves(practice_scores, practice_wrong, REHEARSALS, rng)
+    rows = rng.multinomial(len(allowed) - 1, bins(shares), REHEARSALS)[:, :-1]
+    # The last cut is open below, so the lowest score speaks for its rows.
+    levels = np.maximum(cuts, np.nanmin(pool_scores))
+    errors = rng.binomial(rows, expit(curves @ _curve_design(levels).T))
     passes = errors.cumsum(axis=1) <= allowed[rows.cumsum(axis=1)]
+    if other_tests is not None:
+        passes &= other_tests(cuts)
     expected = [
         np.append(0, shares[first:])[leading_passes(passes[:, first:])].mean()
         for first in range(len(cuts))
     ]
     first = int(np.argmax(expected))
     return cuts[first:]
-
-
-def _tamed(scores: Floats) -> Floats:
-    """Odds beyond 3,000 to 1 say more about the black box's manner than about its errors."""
-    return np.clip(scores, -8, 8)

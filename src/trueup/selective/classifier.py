@@ -1,8 +1,8 @@
 """`SelectiveClassifier`: the corrected model, and an audit of which predictions to accept."""
 
 from collections.abc import Collection, Hashable
-from dataclasses import replace
-from typing import Any, Self
+from functools import partial
+from typing import Any, Self, cast
 
 import numpy as np
 import pandas as pd
@@ -10,20 +10,22 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from trueup.arrays import Bools, Floats
+from trueup.inputs.classes import ClassEncoder
 from trueup.inputs.missing import Missing
-from trueup.inputs.rows import check_share
+from trueup.inputs.new_rows import NewRows
 from trueup.inputs.sample import Sample
-from trueup.residual.base import BlackBoxEstimator
+from trueup.residual.base import BlackBoxEstimator, Seed
 from trueup.residual.classification.limits import most_labels
+from trueup.residual.classification.posterior import means
 from trueup.residual.classification.sampling import looks_sampled_by_class
-from trueup.residual.classifier import ResidualClassifier
+from trueup.residual.classification.sets import sets_at
+from trueup.residual.classifier import ResidualClassifier, accuracy, likeliest
 from trueup.residual.prior import Prior
-from trueup.selective import audit as tests
-from trueup.selective.guarantee import AuditRecord, Guarantee, Predictions
-from trueup.selective.holdout import Holdout, audit_shift, hold_out
+from trueup.selective.anchors import Anchors
+from trueup.selective.auditing import Judge, run_audit
+from trueup.selective.guarantee import Predictions
+from trueup.selective.promise import ByClass, Promise
 from trueup.storage import storable
-
-_POOL_SAMPLE = 10_000
 
 
 @storable("selective_classifier")
@@ -34,7 +36,10 @@ class SelectiveClassifier(ClassifierMixin, BlackBoxEstimator):
     ----------
     max_error, confidence
         With probability ``confidence`` over the audit, at most ``max_error`` of the accepted
-        rows are wrong.
+        rows are wrong. A dict gives each verdict its own bound; others are never accepted.
+    min_recall
+        A share, or a dict of them by class: at least so much of a class is not accepted as
+        another. All the bounds hold together.
     f0, classes, threshold, sampling, class_prior, logits, categorical, basis_size, inference, draws
         As for `ResidualClassifier`.
     prior, missing
@@ -46,14 +51,21 @@ class SelectiveClassifier(ClassifierMixin, BlackBoxEstimator):
     ----------
     guarantee_ : Guarantee
     classifier_ : ResidualClassifier
-        The model whose predictions are returned. If nothing is accepted it has seen all labels.
+        Fitted to all labels, unless they are beyond its limit.
+    audited_ : ResidualClassifier or None
+        Fitted without the audit's labels. It picks the accepted rows and gives their verdicts.
+        None if nothing is accepted, or if `classifier_` is that model.
     trained_ : (rows,) bool
-        The rows whose labels it has seen.
+        The rows whose labels `classifier_` has seen.
+    audit_ : (rows,) bool
+        The rows whose labels `audited_` has not seen.
+    anchors_ : Anchors or None
+        Set by ``trueup.run(certify=True)``, so that `trueup.predict` certifies new rows.
     """
 
     def __init__(
         self,
-        max_error: float = 0.1,
+        max_error: float | ByClass = 0.1,
         confidence: float = 0.9,
         f0: Any = None,
         classes: Any = None,
@@ -69,6 +81,7 @@ class SelectiveClassifier(ClassifierMixin, BlackBoxEstimator):
         inference: str = "auto",
         draws: int = 500,
         missing: Missing = None,
+        min_recall: float | ByClass | None = None,
     ) -> None:
         self.max_error = max_error
         self.confidence = confidence
@@ -85,6 +98,7 @@ class SelectiveClassifier(ClassifierMixin, BlackBoxEstimator):
         self.inference = inference
         self.draws = draws
         self.missing = missing
+        self.min_recall = min_recall
 
     def fit(
         self,
@@ -121,48 +135,46 @@ class SelectiveClassifier(ClassifierMixin, BlackBoxEstimator):
         return self
 
     def _fit(self, sample: Sample) -> None:
-        check_share(self.max_error, "max_error")
-        check_share(self.confidence, "confidence")
-        rng = np.random.default_rng(self.random_state)
-        needed = tests.labels_needed(self.max_error, self._final_level(sample))
-        holdout = hold_out(sample, needed, rng)
-        is_skipped, is_labelled = sample.skipped[holdout.rows], sample.labelled[holdout.rows]
-        guarantee = Guarantee(
-            self.max_error,
-            self.confidence,
-            needed,
-            audit_labels=int(is_labelled.sum()),
-            skipped=int(is_skipped.sum()),
-            pending=int((~is_labelled & ~is_skipped).sum()),
+        encoder = cast(ClassEncoder, sample.class_encoder)
+        promise = Promise.of(self.max_error, self.min_recall, self.confidence, encoder)
+        found = run_audit(
+            sample, promise, self._train, self.random_state, self._is_by_class(sample)
         )
-        model, withheld = None, holdout.withheld
-        if reason := self._obstacle(sample, guarantee):
-            guarantee = replace(guarantee, reason=reason)
-            nobody = Predictions(np.empty((0, len(sample.classes))), np.empty(0, dtype=int))
-            self.record_ = AuditRecord(nobody, nobody, np.empty(0), np.empty(0))
+        model, self.trained_ = found.model, sample.usable
+        self.audited_ = model if found.guarantee.holds else None
+        if model is None:
+            model = self._corrector().fit_sample(sample)
+        elif sample.usable.sum() > most_labels(
+            len(sample.classes), self.basis_size, self.inference
+        ):
+            self.trained_, self.audited_ = sample.usable & ~found.withheld, None
         else:
-            model = self._corrector().fit_sample(sample.withholding(withheld))
-            self.record_, guarantee = self._audit(sample, model, holdout, guarantee, rng)
-        if not guarantee.holds and (blank := guarantee.pending + guarantee.skipped):
-            reason = f"{guarantee.reason}. Fill in the audit's {blank:,} blank rows"
-            guarantee = replace(guarantee, reason=reason)
-        # With nothing accepted there is no promise to keep, so every label may train.
-        limit = most_labels(len(sample.classes), self.basis_size, self.inference)
-        if model is None or (not guarantee.holds and sample.labelled.sum() <= limit):
-            withheld = np.zeros_like(withheld)
-            model = self._corrector().fit_sample(sample.withholding(withheld))
-        self.classifier_, self.classes_ = model, model.classes_
-        self.trained_ = sample.labelled & sample.has_f0 & ~withheld
-        self.guarantee_ = guarantee
+            model = model.with_labels(sample)
+        self.classifier_, self.classes_, self.record_ = model, model.classes_, found.record
+        self.audit_ = sample.labelled & found.withheld & found.guarantee.holds
+        self.anchors_: Anchors | None = None
+        self.guarantee_ = found.guarantee
 
     def decide(self, X: Any, f0: Any = None) -> tuple[Floats, Bools]:
         """`predict_proba` and `accept` in one pass."""
-        probabilities = self.predict_proba(X, f0)
-        return probabilities, self.accepts(probabilities)
+        return self.decide_rows(self._fitted().read_rows(X=X, f0=f0))
 
-    def accepts(self, probabilities: Floats) -> Bools:
-        """`accept`, for rows whose `predict_proba` is at hand."""
-        return tests.confidence_scores(probabilities) >= self.guarantee_.cut
+    def decide_rows(self, rows: Sample | NewRows) -> tuple[Floats, Bools]:
+        """`decide`, for rows that have been read already."""
+        if self.audited_ is None:
+            found = self.classifier_.predict_rows(rows)
+            return found, self.guarantee_.accepts(found)
+        models = self.classifier_, self.audited_
+        corrected = iter(means([each.posterior_ for each in models if each.gate_.is_open], rows))
+        found, audited = (
+            each.gate_.blend(rows.f0, next(corrected)) if each.gate_.is_open else rows.f0.copy()
+            for each in models
+        )
+        accepted = self.guarantee_.accepts(audited)
+        # The guarantee is of the audited model's verdicts.
+        differs = accepted & (found.argmax(axis=1) != audited.argmax(axis=1))
+        found[differs] = audited[differs]
+        return found, accepted
 
     def accept(self, X: Any, f0: Any = None) -> Bools:
         """Whether the guarantee covers each row's prediction; never for a row without f0."""
@@ -170,15 +182,29 @@ class SelectiveClassifier(ClassifierMixin, BlackBoxEstimator):
 
     def predict(self, X: Any, f0: Any = None) -> np.ndarray:
         """The likeliest class of every row, accepted or not; None where f0 is missing."""
-        return self._fitted().predict(X, f0)
+        return likeliest(self.predict_proba(X, f0), self.classes_)
 
     def predict_proba(self, X: Any, f0: Any = None) -> Floats:
-        """(rows, classes) probabilities; NaN where f0 is missing."""
-        return self._fitted().predict_proba(X, f0)
+        """(rows, classes) probabilities; NaN where f0 is missing.
+
+        They are `classifier_`'s, except where that would change an accepted verdict.
+        """
+        return self.decide(X, f0)[0]
+
+    def predict_set(
+        self, X: Any, f0: Any = None, level: float = 0.9, *, by_class: bool = False
+    ) -> Bools:
+        """As `ResidualClassifier.predict_set`."""
+        return sets_at(self.predict_proba(X, f0), self.classifier_.set_cuts(level, by_class))
+
+    def sample(self, X: Any, f0: Any = None, draws: int = 1000, random_state: Seed = 0) -> Floats:
+        """(draws, rows, classes) joint draws of the probabilities, from `classifier_`."""
+        return self._fitted().sample(X, f0, draws, random_state)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, f0: Any = None) -> float:
         """Accuracy on all labelled rows, accepted or not."""
-        return self._fitted().score(X, y, sample_weight, f0)
+        rows = self._fitted().read_rows(X=X, f0=f0, y=y, sample_weight=sample_weight)
+        return accuracy(self.decide_rows(rows)[0], rows)
 
     def risk_coverage(self) -> pd.DataFrame:
         """The audit's error rate as more and more rows are kept; empty if there was no audit.
@@ -205,98 +231,24 @@ class SelectiveClassifier(ClassifierMixin, BlackBoxEstimator):
 
     def _corrector(self) -> ResidualClassifier:
         settings = self.__sklearn_clone__().get_params(deep=False)
-        del settings["max_error"], settings["confidence"]
+        del settings["max_error"], settings["confidence"], settings["min_recall"]
         return ResidualClassifier(**settings)
 
     def _fitted(self) -> ResidualClassifier:
         check_is_fitted(self, "guarantee_")
         return self.classifier_
 
-    def _final_level(self, sample: Sample) -> float:
-        return (1 - self.confidence) * (1 if sample.audit is None else tests.FINAL_SHARE)
-
-    def _obstacle(self, sample: Sample, guarantee: Guarantee) -> str:
-        """Why no audit could pass, or nothing."""
-        sampled = sample.labels[sample.labelled & ~sample.chosen]
-        counts = np.bincount(sampled, minlength=len(sample.classes))
+    def _is_by_class(self, sample: Sample) -> bool:
+        counts = np.bincount(sample.labels[sample.random], minlength=len(sample.classes))
         implied = self.class_prior is not None or looks_sampled_by_class(counts)
-        by_class = implied if self.sampling == "auto" else self.sampling == "by_class"
-        if by_class and sample.audit is None:
-            return (
-                "the labels were sampled by class, and an audit needs at least "
-                f"{guarantee.labels_needed} rows drawn at random"
-            )
-        if guarantee.audit_labels < guarantee.labels_needed:
-            return (
-                f"an error of at most {100 * self.max_error:g}% with {100 * self.confidence:g}% "
-                f"confidence needs at least {guarantee.labels_needed:,} independent random labels "
-                f"for the audit, besides those that train; {guarantee.audit_labels:,} can be spared"
-            )
-        return ""
+        return implied if self.sampling == "auto" else self.sampling == "by_class"
 
-    def _audit(
-        self,
-        sample: Sample,
-        model: ResidualClassifier,
-        holdout: Holdout,
-        guarantee: Guarantee,
-        rng: np.random.Generator,
-    ) -> tuple[AuditRecord, Guarantee]:
-        answered = sample.labelled | sample.skipped
-        reached = holdout.rows[answered[holdout.rows]]
-        outside = np.setdiff1d(np.flatnonzero(~answered), holdout.rows)
-        # Pending rows stay out of the plan, which is then the same at every reading of a sheet.
-        rows = np.append(reached, rng.permutation(outside)[:_POOL_SAMPLE])
-        probabilities = model.predict_rows(examined := sample[rows])
-        scores = tests.confidence_scores(probabilities)
-
-        trained = sample.labelled & ~holdout.withheld
+    def _train(self, sample: Sample) -> tuple[ResidualClassifier, Judge, Predictions]:
+        model, trained = self._corrector().fit_sample(sample), sample.labelled
         gated = model.gate_.blend(sample.f0[trained], model.out_of_fold_proba_)
         practice = Predictions(gated, sample.labels[trained]).where_f0_spoke()
-        pool = scores[len(reached) :]
-        reference = np.append(pool[~np.isnan(pool)], practice.scores)
-        size = int(sample.has_f0[holdout.rows].sum())
-        allowed = tests.allowed_errors(size, self.max_error, self._final_level(sample))
-        cuts = tests.plan_cuts(reference, practice.scores, practice.wrong, allowed, rng)
+        return model, partial(_judge, model), practice
 
-        # Only now are the audit's labels looked at.
-        audited = Predictions(
-            probabilities[: len(reached)], sample.labels[reached]
-        ).where_f0_spoke()
-        above, errors = tests.count_above(audited.scores, audited.wrong, cuts)
-        if sample.audit is None:
-            passes = errors <= allowed[above]
-        else:
-            pending, level = size - len(audited.labels), 1 - self.confidence
-            passes = tests.passing(above, errors, pending, size, self.max_error, level)
-        grid = tests.percentile_cuts(reference)[0]
-        record = AuditRecord(practice, audited, grid, (scores >= grid[:, None]).mean(axis=1))
 
-        last = int(tests.leading_passes(passes)) - 1
-        if sample.audit is None and (shift := audit_shift(examined, probabilities)).failed:
-            reason = f"{shift.headline()}. An audit needs rows drawn at random from the pool"
-            return record, replace(guarantee, reason=reason)
-        if last < 0:
-            reason = self._shortfall(sample, guarantee, int(above[0]), int(errors[0]))
-            return record, replace(guarantee, reason=reason)
-        return record, replace(
-            guarantee,
-            cut=float(cuts[last]),
-            accepted_share=float((scores >= cuts[last]).mean()),
-            audit_accepted=int(above[last]),
-            audit_errors=int(errors[last]),
-        )
-
-    def _shortfall(self, sample: Sample, guarantee: Guarantee, rows: int, errors: int) -> str:
-        found = (
-            f"{errors:,} of the {rows:,} most confident audit rows are "
-            f"{'wrong or skipped' if guarantee.skipped else 'wrong'}, which does not show an error "
-            f"of at most {100 * self.max_error:g}% with {100 * self.confidence:g}% confidence"
-        )
-        if guarantee.pending or guarantee.skipped or errors >= 0.9 * self.max_error * rows:
-            return found
-        sizes = np.unique(np.geomspace(rows + 1, 1e7, 1000).astype(int))
-        ceilings = tests.error_ceiling(sizes * errors / rows, sizes, self._final_level(sample))
-        growth = sizes[np.argmax(ceilings <= self.max_error)] / rows
-        labels = int(np.ceil(growth * (guarantee.audit_labels + guarantee.skipped)))
-        return f"{found}. At that rate a fresh audit needs about {labels:,} labels"
+def _judge(model: ResidualClassifier, rows: Sample) -> Predictions:
+    return Predictions(model.predict_rows(rows), rows.labels)

@@ -1,5 +1,6 @@
 """Which labels to keep from training, so that the audit's rows are independent draws."""
 
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -32,10 +33,10 @@ def hold_out(sample: Sample, needed: int, rng: np.random.Generator) -> Holdout:
     return Holdout(holdout.rows[stays[holdout.rows]], holdout.withheld & stays)
 
 
-def audit_shift(sample: Sample, probabilities: Floats) -> ShiftTest:
+def audit_shift(sample: Sample, probabilities: Floats, classes: Sequence[Hashable]) -> ShiftTest:
     """Whether the sample's audit rows look like its pool, to a model with these probabilities."""
     filled = np.nan_to_num(probabilities)
-    names = [f"the probability of {name}" for name in sample.classes]
+    names = [f"the probability of {name}" for name in classes]
     features = {"the model's confidence": filled.max(axis=1)}
     features |= summaries(filled, names, "the probabilities", most=12)
     if sample.times is not None:

@@ -20,3 +20,8 @@ def with_one_posterior(values: Values) -> Values:
     posterior = {name: values.pop(f"{name}_") for name in moved}
     posterior |= {"space": Record("class_space", space), "coefficients": values.pop("correction_")}
     return values | {"posterior_": Record("class_posterior", posterior), "label_scores_": None}
+
+
+def with_one_model(values: Values) -> Values:
+    """The audited model made every prediction, and which rows audited it was not kept."""
+    return values | {"audited_": None, "audit_": None, "anchors_": None}

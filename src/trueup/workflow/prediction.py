@@ -13,7 +13,6 @@ from sklearn.utils.validation import check_is_fitted
 
 import trueup
 from trueup import storage
-from trueup.arrays import Floats
 from trueup.errors import InputError
 from trueup.inputs.black_box import is_code
 from trueup.inputs.containers import held_together, is_dask
@@ -32,6 +31,7 @@ from trueup.pools.sources import (
     with_embeddings,
 )
 from trueup.reporting.files import check_format, has_types, write_table
+from trueup.workflow.columns import corrector_of, table_columns
 from trueup.workflow.forecasts import Forecasts
 from trueup.workflow.outputs import PREFIX, protect_inputs, protect_labels, refuse_own_columns
 from trueup.workflow.passing import as_values
@@ -41,6 +41,7 @@ _PUBLIC_NAMES = {
     "regressor": "ResidualRegressor",
     "classifier": "ResidualClassifier",
     "selective_classifier": "SelectiveClassifier",
+    "selective_regressor": "SelectiveRegressor",
     "rewrite_classifier": "RewriteClassifier",
     "class_prior": "ClassPrior",
     "prior_source": "ClassPrior",
@@ -127,7 +128,11 @@ def predict(
 
 
 def _schema(model: Any) -> Schema:
-    return getattr(model, "classifier_", model).encoder_.schema
+    return corrector_of(model).encoder_.schema
+
+
+def _black_box(model: Any) -> Any:
+    return getattr(corrector_of(model), "f0", None)
 
 
 def _names_columns(f0: Any) -> bool:
@@ -143,7 +148,7 @@ def _refuse_unused(model: Any, embeddings: Any, forecasts: Forecasts) -> None:
         "exceeds": forecasts.exceeds,
     }
     for name in (name for name, value in asked.items() if value):
-        if not hasattr(model, "predict_interval"):
+        if not hasattr(corrector_of(model), "predict_interval"):
             raise InputError(
                 f"{name}= is for numbers, and this model predicts classes. Leave it out."
             )
@@ -175,7 +180,7 @@ class _Predictor:
             X = stacked([X, self.telling])
             vectors, f0 = (a if a is None else np.concatenate([a, a[-1:]]) for a in (vectors, f0))
         X, named = _with_named_f0(with_embeddings(X, vectors), self.model, self.f0_names)
-        added = prediction_columns(self.model, X, named if f0 is None else f0, self.forecasts)
+        added = table_columns(self.model, X, named if f0 is None else f0, self.forecasts)
         added = added.iloc[: len(table)].set_axis(table.index)
         return pd.concat([table, added], axis=1) if table is chunk else added
 
@@ -196,11 +201,7 @@ class Prediction:
         header = pd.Index([] if pool.columns is None else pool.columns)
         refuse_own_columns(header)
         names, telling = [] if has_values else find_columns(f0, header), None
-        parsed = (
-            typed_table(pool.source)
-            if pool.origin and is_code(getattr(model, "f0", None))
-            else None
-        )
+        parsed = typed_table(pool.source) if pool.origin and is_code(_black_box(model)) else None
         if pool.columns is not None and not pool.is_one_chunk and parsed is None:
             used = {*map(name_key, [*getattr(model, "feature_names_in_", header), *names])}
             telling = telling_row(pool, [name for name in header if name_key(name) in used])
@@ -213,7 +214,7 @@ class Prediction:
     def whole(self) -> pd.DataFrame:
         """Every row, with a text file's numbers as numbers."""
         model = self.predictor.model
-        fitted = getattr(model, "f0", None)
+        fitted = _black_box(model)
         named = [fitted] if is_name(fitted) else fitted if isinstance(fitted, list | tuple) else []
         f0 = [*named, *self.predictor.f0_names]
         return as_values(stacked(list(self.chunks())), self.pool, _schema(model), f0)
@@ -235,26 +236,6 @@ class Prediction:
             )
 
 
-def prediction_columns(model: Any, X: pd.DataFrame, f0: Any, forecasts: Forecasts) -> pd.DataFrame:
-    """The ``trueup_`` columns for these rows; empty cells where f0 is missing."""
-    if hasattr(model, "predict_interval"):
-        return forecasts.columns(model, model.read_rows(X=X, f0=f0)).set_axis(X.index)
-    return class_columns(model, model.predict_proba(X, *([] if f0 is None else [f0]))).set_axis(
-        X.index
-    )
-
-
-def class_columns(model: Any, probabilities: Floats) -> pd.DataFrame:
-    """The ``trueup_`` columns that follow from a classifier's probabilities."""
-    accepted = {"accepted": model.accepts(probabilities)} if hasattr(model, "accepts") else {}
-    known = ~np.isnan(probabilities[:, 0])
-    verdicts = pd.array(model.classes_).take(
-        np.where(known, probabilities.argmax(axis=1), -1), allow_fill=True
-    )
-    by_class = {f"probability_{c}": p for c, p in zip(model.classes_, probabilities.T, strict=True)}
-    return pd.DataFrame({"prediction": verdicts, **by_class, **accepted}).add_prefix(PREFIX)
-
-
 def _with_named_f0(X: pd.DataFrame, model: Any, names: list[Any]) -> tuple[pd.DataFrame, Any]:
     """X and the ``f0=`` argument for this model, given the names that f0 has in this table."""
     first = f"{EMBEDDING_PREFIX}0]"
@@ -262,7 +243,7 @@ def _with_named_f0(X: pd.DataFrame, model: Any, names: list[Any]) -> tuple[pd.Da
         raise InputError("The model was fitted with embeddings. Give these rows' as embeddings=.")
     if not names:
         return X, None
-    fitted = getattr(model, "f0", None)
+    fitted = _black_box(model)
     if is_name(fitted) and len(names) == 1:
         X = X.copy(deep=False)
         X[fitted] = X[names[0]]

@@ -140,10 +140,7 @@ class Basis:
             if not self.is_embedding:
                 coordinates["linear"] = np.hstack([numbers, categories]) / self._length(numbers)
         effects = candidate_effects(numbers, categories, f0.shape[1], bend=not self.is_embedding)
-        kernels = {
-            name: kernel_matrix(name, coordinates[name] @ points.T, stretch)
-            for name, points in (coordinates if others is None else others).items()
-        }
+        kernels = kernels_between(coordinates, coordinates if others is None else others, stretch)
         candidates = (effects - self.centre) / self.scale
         return Design(logits, np.stack(directions), candidates, kernels), coordinates
 
@@ -212,6 +209,10 @@ class Basis:
             return unit_length(numbers)
         # Counted as single columns, categories would vanish beside hundreds of dimensions.
         return unit_length(np.hstack([unit_length(numbers), unit_length(categories) / 2]))
+
+
+def kernels_between(rows: Coordinates, others: Coordinates, stretch: float) -> dict[str, Floats]:
+    return {name: kernel_matrix(name, rows[name] @ at.T, stretch) for name, at in others.items()}
 
 
 def kernel_matrix(name: str, matrix: Floats, stretch: float) -> Floats:

@@ -12,7 +12,7 @@ from trueup.inputs.new_rows import NewRows
 from trueup.inputs.sample import Sample
 from trueup.residual import nuts
 from trueup.residual.classification import sites
-from trueup.residual.classification.basis import Basis, Coordinates, Design
+from trueup.residual.classification.basis import Basis, Coordinates, Design, kernels_between
 from trueup.residual.classification.coefficients import Coefficients, terms_of
 from trueup.residual.classification.doubt import Doubt
 from trueup.residual.classification.label_set import LabelSet, stretch_of
@@ -94,10 +94,7 @@ class Posterior:
 
     def mean(self, table: Rows) -> Floats:
         """(rows, classes) the posterior mean of the probabilities; NaN without f0."""
-        found = np.full(table.f0.shape, np.nan)
-        for rows, design, _ in self.space.chunks(table, 8 * found.shape[1]):
-            found[rows] = self.coefficients.probabilities(design, f0=table.f0[rows])
-        return found
+        return means([self], table)[0]
 
     def draws(self, count: int, seed: int) -> Callable[[Rows], Iterator[tuple[Ints, Floats]]]:
         """``count`` joint draws, as a function of any rows.
@@ -181,6 +178,21 @@ class Posterior:
 
     def __getstate__(self) -> dict[str, object]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
+
+
+def means(posteriors: Sequence[Posterior], table: Rows) -> list[Floats]:
+    """Each one's `Posterior.mean`. They share a basis and a prior, so rows are located once."""
+    found = [np.full(table.f0.shape, np.nan) for _ in posteriors]
+    if not posteriors:
+        return found
+    first = posteriors[0].space
+    for rows, design, places in first.chunks(table, 8 * table.f0.shape[1]):
+        for out, each in zip(found, posteriors, strict=True):
+            if each.space is not first:
+                kernels = kernels_between(places, each.space.coordinates, stretch_of(first.prior))
+                design = replace(design, kernels=kernels)
+            out[rows] = each.coefficients.probabilities(design, f0=table.f0[rows])
+    return found
 
 
 def solved(
