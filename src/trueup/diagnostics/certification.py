@@ -1,17 +1,18 @@
 """How much a table's anchors force, how often that is wrong, and which of them conflict."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 from scipy.stats import binomtest
 
-from trueup.arrays import Floats, Ints
+from trueup.arrays import Floats, Ints, row_chunks
 from trueup.inputs.folds import dealt
 from trueup.inputs.sample import Sample
 from trueup.results import Result
 from trueup.rewrite.points import coordinates
-from trueup.selective.anchors import Anchors, certified
+from trueup.selective.anchors import Anchors
+from trueup.selective.geometry import squared_distances
 
 CONSTANTS = (1.0, 1.1, 1.25, 1.5, 2.0, 3.0)
 _BUDGETS = (1 / 8, 1 / 4, 1 / 2, 1.0)
@@ -101,11 +102,15 @@ def certification(sample: Sample, anchors: Anchors, level: float, seed: int) -> 
 def _forcing(points: Floats, anchors: Anchors, some: Ints, constants: tuple[float, ...]) -> Ints:
     """(constants, rows) the anchor among ``some`` that forces each point, or -1."""
     found = np.full((len(constants), len(points)), -1)
-    if len(points) and len(np.unique(anchors.labels[some])) > 1:
-        space = anchors.space_of(some)
+    if len(np.unique(anchors.labels[some])) < 2:
+        return found
+    # Under the default margins no two classes reach one row, so one anchor's reach decides.
+    space = anchors.space_of(some)
+    for rows in row_chunks(len(points), 1 + 2**20 // len(some)):
+        distances = np.sqrt(squared_distances(points[rows], space.anchors))
         for out, constant in zip(found, constants, strict=True):
-            steeper = replace(space, lipschitz=np.asarray(constant))
-            out[:] = np.append(some, -1)[certified(points, steeper).anchor]
+            reach = space.margins - constant * distances
+            out[rows] = np.where(reach.max(axis=1) > 0, some[reach.argmax(axis=1)], -1)
     return found
 
 

@@ -131,7 +131,7 @@ def compare_regression(
 def compare_classification(
     sample: Sample, model: SelectiveClassifier, level: float, seed: int
 ) -> Comparison | None:
-    """Score the labels by their out-of-fold predictions, and any that did not train as predicted."""
+    """Score the labels out of fold, and any that did not train as they are predicted."""
     classifier = model.classifier_
     labels, f0 = sample.labels, sample.f0
     corrected, trained = np.full(f0.shape, np.nan), model.trained_

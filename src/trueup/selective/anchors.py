@@ -3,7 +3,7 @@
 from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -15,9 +15,6 @@ from trueup.inputs.sample import Sample
 from trueup.rewrite.points import coordinates
 from trueup.selective.version_space import VersionSpace, version_space
 from trueup.storage import storable
-
-if TYPE_CHECKING:
-    from trueup.selective.certificate import Certificate
 
 # Setting the margins costs the square of their number.
 MOST_ANCHORS = 10_000
@@ -73,9 +70,12 @@ class Anchors:
 
     def columns(self, features: FeatureRows) -> pd.DataFrame:
         """Whether each row's label is forced, that label, and the anchor that forces it."""
+        from trueup.selective.certificate import certify_rows  # JAX takes seconds to import
+
         found = np.full(len(features), -1)
         for rows in row_chunks(len(found), 1 + _CHUNK_VALUES // self.points.shape[1]):
-            found[rows] = certified(coordinates(features[rows], self.encoder), self.space).anchor
+            points = coordinates(features[rows], self.encoder)
+            found[rows] = certify_rows(points, self.space, 0.0, 0.0, None).anchor
         return pd.DataFrame(
             {
                 "forced": found >= 0,
@@ -83,12 +83,6 @@ class Anchors:
                 "anchor": pd.array(self.names).take(found, allow_fill=True),
             }
         )
-
-
-def certified(points: Floats, space: VersionSpace) -> "Certificate":
-    from trueup.selective.certificate import certify_rows  # JAX takes seconds to import
-
-    return certify_rows(points, space, 0.0, 0.0, None)
 
 
 def _plain(name: Hashable) -> int | str:

@@ -208,9 +208,8 @@ def plan_cuts(
     passes = errors.cumsum(axis=1) <= allowed[rows.cumsum(axis=1)]
     if other_tests is not None:
         passes &= other_tests(cuts)
-    expected = [
-        np.append(0, shares[first:])[leading_passes(passes[:, first:])].mean()
-        for first in range(len(cuts))
-    ]
-    first = int(np.argmax(expected))
+    # For each start, the first failure at or after it.
+    starts = np.arange(len(cuts))
+    ends = np.minimum.accumulate(np.where(passes, len(cuts), starts)[:, ::-1], axis=1)[:, ::-1]
+    first = int(np.where(ends > starts, shares[ends - 1], 0).mean(axis=0).argmax())
     return cuts[first:]

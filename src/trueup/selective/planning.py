@@ -34,7 +34,7 @@ def make_plan(
     floors = np.where(np.isnan(promise.max_error), np.inf, -np.inf)
     if promise.is_pooled:
         floors = verdict_floors(pool, practice, _MOST_OVER * promise.max_error[0])
-    sequences = []
+    sequences: list[Floats] = []
     for verdicts, bound in promise.families:
         own = np.where(verdicts, floors, np.inf)
         scores, seen = pool.scores_from(own), practice[practice.accepted(own)]
@@ -48,7 +48,7 @@ def make_plan(
 
 
 def verdict_floors(pool: Predictions, practice: Predictions, most: float) -> Floats:
-    """(classes,) the least scores from which each verdict's rows are expected to err by ``most``."""
+    """(classes,) the least score from which each verdict's forecast error is within ``most``."""
     classes = pool.probabilities.shape[1]
     chance = tests.error_curves_by_verdict(
         practice.scores, practice.verdicts, practice.wrong, classes

@@ -1,5 +1,6 @@
 """`SelectiveRegressor`: the corrected numbers, and an audit of which are within a tolerance."""
 
+from dataclasses import replace
 from functools import partial
 from numbers import Real
 from typing import Any, Self
@@ -20,7 +21,7 @@ from trueup.inputs.sample import Sample
 from trueup.residual.base import SavedEstimator
 from trueup.residual.regressor import ResidualRegressor
 from trueup.selective.auditing import Judge, run_audit
-from trueup.selective.guarantee import Predictions
+from trueup.selective.guarantee import AuditRecord, Guarantee, Predictions
 from trueup.selective.promise import Promise
 from trueup.storage import storable
 
@@ -49,6 +50,11 @@ class SelectiveRegressor(RegressorMixin, SavedEstimator):
     audited_ : ResidualRegressor or None
         Fitted without the audit's labels. It picks and predicts the accepted rows.
     """
+
+    guarantee_: Guarantee
+    regressor_: ResidualRegressor
+    audited_: ResidualRegressor | None
+    record_: AuditRecord
 
     def __init__(
         self,
@@ -87,7 +93,9 @@ class SelectiveRegressor(RegressorMixin, SavedEstimator):
         found = run_audit(sample, promise, self._train, self.random_state)
         self.audited_ = found.model if found.guarantee.holds else None
         self.regressor_, self.record_ = self._corrector().fit_sample(sample), found.record
-        self.guarantee_ = found.guarantee
+        # The bound is on all accepted rows, and "within" is no verdict of the user's.
+        verdicts = tuple(replace(each, max_error=None) for each in found.guarantee.verdicts)
+        self.guarantee_ = replace(found.guarantee, verdicts=verdicts)
 
     def decide(self, X: Any, f0: Any = None) -> tuple[Floats, Bools]:
         """`predict` and `accept` in one pass."""

@@ -108,4 +108,5 @@ _CHANGED_IN_3: dict[str, Callable[[Values], Values]] = {
 
 _CHANGED_IN_4: dict[str, Callable[[Values], Values]] = {
     "classifier": classifier.with_one_posterior,
+    "selective_classifier": classifier.with_one_model,
 }
