@@ -22,6 +22,7 @@ lazy from trueup.rewrite.prior_model import estimate_class_prior
 lazy from trueup.rewrite.risk import estimate_risk
 lazy from trueup.selective.classifier import SelectiveClassifier
 lazy from trueup.selective.pool_bounds import certify, lipschitz_bounds
+lazy from trueup.selective.regressor import SelectiveRegressor
 lazy from trueup.selective.selection import select_labels
 lazy from trueup.workflow.demos import demo
 lazy from trueup.workflow.prediction import load, predict
@@ -43,6 +44,7 @@ __all__ = [
     "RiskEstimate",
     "Run",
     "SelectiveClassifier",
+    "SelectiveRegressor",
     "TrueupError",
     "certify",
     "cross_checks",

@@ -63,8 +63,9 @@ Scheduler = Annotated[
 
 # Messages name Python's arguments, as in "pass missing='-999'".
 _KEYWORD = re.compile(
-    r"(?<![^ ])(categorical|classes|confidence|drop|embeddings|exceeds|f0|groups|labels|level|link"
-    r"|logits|max_error|missing|out|quantiles|target|task|versus)=(?:True|'([^']*)')?(?=[ ,.]|$)"
+    r"(?<![^ ])(categorical|certify|classes|confidence|drop|embeddings|exceeds|f0|groups|labels"
+    r"|level|link|logits|max_error|min_recall|missing|out|quantiles|target|task|tolerance|versus)"
+    r"=(?:True|'([^']*)')?(?=[ ,.]|$)"
 )
 
 
@@ -77,6 +78,22 @@ def _threshold(text: str) -> float | None:
         return None if text.lower() == "none" else float(text)
     except ValueError:
         raise InputError(f"--threshold must be a probability or none, not {text!r}.") from None
+
+
+def _by_class(text: str | None, option: str) -> Any:
+    """One number, or a number for each named class."""
+    if text is None:
+        return None
+    pairs = [part.rpartition("=") for part in text.split(",")]
+    try:
+        if "=" not in text:
+            return float(text)
+        found = {name.strip(): float(number) for name, _, number in pairs if name}
+    except ValueError:
+        found = {}
+    if len(found) < len(pairs):
+        raise InputError(f"{option} takes CLASS=NUMBER,... with each class once, not {text!r}.")
+    return found
 
 
 @contextmanager
@@ -127,7 +144,18 @@ def run(
     level: Level = 0.9,
     quantiles: Quantiles = None,
     exceeds: Exceeds = None,
-    max_error: Annotated[float, typer.Option(help="Among accepted rows.")] = 0.1,
+    max_error: Annotated[
+        str, typer.Option(help="Among accepted rows: 0.1, or by verdict as pass=0.02,fail=0.2.")
+    ] = "0.1",
+    min_recall: Annotated[
+        str | None, typer.Option(help="Of a class, not accepted as another: fail=0.9.")
+    ] = None,
+    tolerance: Annotated[
+        float | None, typer.Option(help="Accept numbers that are within this of their labels.")
+    ] = None,
+    certify: Annotated[
+        bool, typer.Option("--certify", help="Mark the rows whose label the anchors force.")
+    ] = False,
     confidence: Annotated[float, typer.Option(help="That --max-error holds.")] = 0.9,
     missing: Missing = None,
     versus: Annotated[list[str] | None, _column("A second black box, to compare f0 with.")] = None,
@@ -142,6 +170,8 @@ def run(
     with _plain_errors():
         arguments |= {
             "threshold": _threshold(threshold),
+            "max_error": _by_class(max_error, "--max-error"),
+            "min_recall": _by_class(min_recall, "--min-recall"),
             "quantiles": quantiles and quantiles.split(","),
         }
         result = trueup.run(**arguments, verbose=True)

@@ -6,9 +6,9 @@ import numpy as np
 
 from trueup.diagnostics.comparison import Score
 from trueup.inference.estimates import NOTICEABLE_GAIN, RiskEstimate
+from trueup.reporting.acceptance import accepted_in_words, forced_in_words
 from trueup.reporting.findings import Answer, Run
 from trueup.residual.gate import MIN_UNITS
-from trueup.results import sentence
 
 _FEW_LABELS = 100
 
@@ -37,6 +37,7 @@ def answers(run: Run) -> tuple[Answer, ...]:
         Answer("How good is the model?", *_quality(run)),
         *_against_rival(run),
         Answer("Which rows can I accept?", *_acceptance(run)),
+        *_forced(run),
         Answer("What should I do next?", *_next_step(run)),
     )
 
@@ -187,15 +188,12 @@ def _acceptance(run: Run) -> tuple[str, str]:
         if run.comparison and run.comparison.coverage is not None:
             detail += f" They held {run.comparison.coverage:.0%} of the held-out labels."
         return f"Each has a {run.level:.0%} interval", detail
-    if not guarantee.holds:
-        return "None yet", sentence(guarantee.reason)
-    return (
-        f"{guarantee.accepted_share:.0%} of them",
-        f"With {100 * guarantee.confidence:g}% confidence, at most "
-        f"{100 * guarantee.max_error:g}% of the rows marked trueup_accepted are wrong. The audit "
-        f"found {guarantee.audit_errors:,} wrong{' or skipped' * bool(guarantee.skipped)} among "
-        f"{guarantee.audit_accepted:,} such rows.",
-    )
+    return accepted_in_words(guarantee, run.tolerance)
+
+
+def _forced(run: Run) -> list[Answer]:
+    found = run.certificates
+    return [] if found is None else [Answer("Which rows are forced?", *forced_in_words(found))]
 
 
 def _is_forecast(run: Run) -> bool:

@@ -53,7 +53,7 @@ def _sampling_checks(run: Run) -> Iterator[Check]:
 
 
 def _regression_checks(run: Run) -> Iterator[Check]:
-    wild = len(run.model.wild_rows_)
+    wild = len(run.corrector.wild_rows_)
     finding = f"{wild:,} left out of the correction and the held-out comparison; see below."
     yield Check("No label is wildly off", not wild, finding if wild else "None stands apart.")
 
@@ -106,8 +106,8 @@ def second_look(run: Run) -> pd.DataFrame:
 
 
 def _far_numbers(run: Run) -> tuple[Any, Any, list[str]]:
-    training, scale = run.model.training_, run.model.scales_.residual_scale
-    link = run.model.link_
+    training, scale = run.corrector.training_, run.corrector.scales_.residual_scale
+    link = run.corrector.link_
     expected = link.inverse(link(training.f0) + scale * training.held_out)
     sizes = np.abs(training.targets - training.held_out) / training.spread
     far = np.flatnonzero((sizes > _SURPRISING_ERROR) | training.wild)

@@ -11,6 +11,7 @@ from matplotlib.ticker import PercentFormatter
 from trueup.diagnostics.comparison import Comparison
 from trueup.reporting.findings import Run
 from trueup.reporting.style import BLACK_BOX, CORRECTED, QUIET, WARNING
+from trueup.selective.guarantee import Guarantee
 
 _MOST_POINTS = 600
 
@@ -29,16 +30,15 @@ def run_figures(run: Run) -> Iterator[tuple[Figure, str]]:
                 _error_sizes(held_out, run.gate.is_open),
                 f"Errors on held-out labels ({held_out.method}). A higher curve is better.",
             )
-        return
-    if held_out:
+    elif held_out:
         yield (
             _reliability(held_out, run.has_black_box),
             "Reliability on held-out labels, in bins of equal size. Points below the diagonal "
             "are overconfident.",
         )
-    if len(curve := run.model.risk_coverage()):
+    if run.guarantee and len(curve := run.model.risk_coverage()):
         yield (
-            _risk_coverage(curve, run),
+            _risk_coverage(curve, run.guarantee),
             "The audit's error rate as less confident rows are let in. Only the accepted share "
             "carries the guarantee.",
         )
@@ -50,7 +50,7 @@ def _axes(x_label: str, y_label: str) -> tuple[Figure, Any]:
 
 
 def _residuals(run: Run) -> Figure:
-    training, problem = run.model.training_, run.problem
+    training, problem = run.corrector.training_, run.problem
     figure, axes = _axes("f0", "label − f0")
     shown = np.flatnonzero(~training.wild)
     shown = shown[:: -(-len(shown) // _MOST_POINTS)]
@@ -95,8 +95,7 @@ def _reliability(held_out: Comparison, has_f0: bool) -> Figure:
     return figure
 
 
-def _risk_coverage(curve: pd.DataFrame, run: Run) -> Figure:
-    guarantee = run.model.guarantee_
+def _risk_coverage(curve: pd.DataFrame, guarantee: Guarantee) -> Figure:
     figure, axes = _axes("share of rows kept", "error rate among them")
     curve = curve[curve.audit_rows >= 10]
     axes.plot(curve.share, curve.errors / curve.audit_rows, color=CORRECTED, label="in the audit")

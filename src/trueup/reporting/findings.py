@@ -8,10 +8,12 @@ from typing import Any
 
 import pandas as pd
 
+from trueup.diagnostics.certification import Certification
 from trueup.diagnostics.comparison import Comparison
 from trueup.diagnostics.cross_checks import CrossChecks, cross_checks
 from trueup.diagnostics.error_profile import ErrorProfile, where_wrong
 from trueup.diagnostics.sensitivity import Sensitivity, sensitivity
+from trueup.diagnostics.subject import Subject
 from trueup.inference.estimates import Estimates
 from trueup.inputs.outcomes import REGRESSION
 from trueup.inputs.sample import Sample
@@ -22,6 +24,7 @@ from trueup.residual.regressor import ResidualRegressor
 from trueup.results import Result
 from trueup.selective.classifier import SelectiveClassifier
 from trueup.selective.guarantee import Guarantee
+from trueup.selective.regressor import SelectiveRegressor
 
 # Beyond this, each other prior costs as much as a whole fit that is already slow.
 _MOST_LABELS_SWEPT = 1000
@@ -56,7 +59,8 @@ class Run(Result):
     problem
         The table as it was read; ``problem.roles`` gives each column's role.
     model
-        The fitted `ResidualRegressor` or `SelectiveClassifier`.
+        The fitted `SelectiveClassifier` or `ResidualRegressor`; given a tolerance, a
+        `SelectiveRegressor`.
     predictions
         The table with the ``trueup_`` columns added.
     comparison
@@ -65,12 +69,14 @@ class Run(Result):
         How good f0 is over all rows; None without random labels.
     versus
         f0's figures less those of the second black box, if one was named.
+    certificates
+        With ``certify``, how many rows the anchors force, and how often wrongly.
     answers, checks
         The report's first screen, and each assumption with the result of its check.
     """
 
     problem: Sample
-    model: ResidualRegressor | SelectiveClassifier
+    model: ResidualRegressor | SelectiveRegressor | SelectiveClassifier
     predictions: pd.DataFrame
     comparison: Comparison | None
     estimates: Estimates | None
@@ -80,6 +86,7 @@ class Run(Result):
     checks: tuple[Check, ...] = ()
     versus: Estimates | None = None
     data_sha256: str = ""
+    certificates: Certification | None = None
 
     @property
     def target(self) -> Hashable:
@@ -100,7 +107,7 @@ class Run(Result):
     @property
     def corrector(self) -> ResidualRegressor | ResidualClassifier:
         """The `ResidualRegressor` or `ResidualClassifier` that makes the predictions."""
-        return self.model if isinstance(self.model, ResidualRegressor) else self.model.classifier_
+        return Subject.of(self.model).corrector
 
     @property
     def gate(self) -> Gate:
@@ -109,6 +116,10 @@ class Run(Result):
     @property
     def guarantee(self) -> Guarantee | None:
         return None if isinstance(self.model, ResidualRegressor) else self.model.guarantee_
+
+    @property
+    def tolerance(self) -> float | None:
+        return self.model.tolerance if isinstance(self.model, SelectiveRegressor) else None
 
     @cached_property
     def cross_checks(self) -> CrossChecks:

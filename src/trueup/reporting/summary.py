@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from trueup.inference.estimates import RiskEstimate
+from trueup.reporting.acceptance import certification_data, guarantee_data
 from trueup.reporting.checks import second_look
 from trueup.reporting.findings import Run
 
@@ -39,9 +40,8 @@ def summary(run: Run) -> dict[str, Any]:
         "comparison": _comparison(run),
         "estimates": [_estimate(estimate) for estimate in run.estimates or ()],
         "versus": [_estimate(estimate) for estimate in run.versus or ()],
-        "guarantee": guarantee
-        and asdict(guarantee)
-        | {"holds": guarantee.holds, "min_probability": guarantee.min_probability},
+        "guarantee": guarantee_data(guarantee, run.tolerance),
+        "certificates": certification_data(run.certificates),
         "checks": [asdict(check) for check in run.checks],
         "cross_checks": run.cross_checks.to_frame(),
         "where_wrong": {

@@ -10,6 +10,7 @@ from typing import Any
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from trueup.diagnostics.certification import certification
 from trueup.diagnostics.comparison import compare_classification, compare_regression
 from trueup.errors import InputError
 from trueup.inference.evaluation import estimates_of
@@ -29,20 +30,25 @@ from trueup.reporting.roles import describe
 from trueup.reporting.summary import summary
 from trueup.residual.prior import Prior
 from trueup.residual.regressor import ResidualRegressor
+from trueup.selective.anchors import Anchors
 from trueup.selective.classifier import SelectiveClassifier
+from trueup.selective.promise import ByClass
+from trueup.selective.regressor import SelectiveRegressor
 from trueup.sheet import LABEL
 from trueup.storage import PathLike, replacing_together
+from trueup.workflow.columns import ACCEPTED, contradicted, corrector_of, row_columns
 from trueup.workflow.forecasts import Forecasts
 from trueup.workflow.labels import Labels, blanks_of, listed_sheets
 from trueup.workflow.outputs import protect_inputs, protect_run, refuse_own_columns
-from trueup.workflow.prediction import class_columns
 from trueup.workflow.source import Held, Source
 
 OUTPUTS = ("summary.json", "model", "report.html", "predictions.csv")
 _MOST_CLASSES_ESTIMATED = 12
+_BOUNDS = ("max_error", "confidence")
 _LEAST_SAMPLE, _CLUSTER_SAMPLE = 1000, 100_000
 
 type Settings = Mapping[str, Any]
+type Model = ResidualRegressor | SelectiveRegressor | SelectiveClassifier
 
 
 def run(
@@ -68,8 +74,11 @@ def run(
     level: float = 0.9,
     quantiles: ArrayLike | None = None,
     exceeds: ArrayLike | None = None,
-    max_error: float = 0.1,
+    max_error: float | ByClass = 0.1,
     confidence: float = 0.9,
+    min_recall: float | ByClass | None = None,
+    tolerance: float | None = None,
+    certify: bool = False,
     missing: Missing = None,
     versus: Names = None,
     seed: int = 0,
@@ -102,8 +111,12 @@ def run(
         Columns of numbers that are categories, and columns to ignore.
     embeddings
         A (rows, width) array or ``.npy`` file of further covariates.
-    classes, logits, prior, link, threshold, max_error, confidence, missing
+    classes, logits, prior, link, threshold, max_error, confidence, min_recall, missing
         As for the estimators. A setting for the other task is an error.
+    tolerance
+        For regression: accept the rows that an audit shows to be within this of their labels.
+    certify
+        For classes: mark the rows whose label is forced, with the anchor that forces each.
     versus
         A second black box, named like ``f0``, to compare f0 with.
     level
@@ -169,7 +182,11 @@ def run(
         shared |= {"prior": prior, "threshold": threshold, "random_state": seed}
         for_numbers: dict[str, Any] = {"link": link}
         for_classes: dict[str, Any] = {"classes": classes, "logits": logits}
-        for_classes |= {"max_error": max_error, "confidence": confidence}
+        for_classes |= {"min_recall": min_recall, "certify": certify}
+        for_numbers["tolerance"] = tolerance
+        is_audited = problem.task == REGRESSION and tolerance is not None
+        bounds = {"max_error": max_error, "confidence": confidence}
+        (for_numbers if is_audited else for_classes).update(bounds)
         if problem.task != REGRESSION:
             for_numbers |= {
                 "quantiles": forecasts.quantiles or None,
@@ -177,7 +194,7 @@ def run(
             }
         model = _model(problem, shared, for_numbers, for_classes)
         with progress_bar(5, verbose) as advance:
-            result = _findings(source, held, problem, model, forecasts, advance)
+            result = _findings(source, held, problem, model, forecasts, certify, advance)
             if out is not None:
                 advance("Writing the report", 4)
                 _write(result, source.all_predictions(result, held, forecasts), Path(out))
@@ -186,54 +203,68 @@ def run(
 
 def _model(
     problem: Sample, shared: Settings, for_numbers: Settings, for_classes: Settings
-) -> ResidualRegressor | SelectiveClassifier:
+) -> Model:
     is_regression = problem.task == REGRESSION
     defaults = signature(run).parameters
     for name, value in (for_classes if is_regression else for_numbers).items():
         if value is not defaults[name].default and value != defaults[name].default:
+            remedy = "give tolerance=" if name in _BOUNDS else "name the other task with task="
             raise InputError(
                 f"{name}= does not apply to {problem.task}, which is the task here. "
-                "Leave it out, or name the other task with task=."
+                f"Leave it out, or {remedy}."
             )
-    if is_regression:
-        return ResidualRegressor(**shared, **for_numbers)
-    return SelectiveClassifier(**shared, **for_classes)
+    settings = {**shared, **(for_numbers if is_regression else for_classes)}
+    settings.pop("certify", None)
+    if not is_regression:
+        return SelectiveClassifier(**settings)
+    if (tolerance := settings.pop("tolerance")) is None:
+        return ResidualRegressor(**settings)
+    max_error, confidence = map(settings.pop, _BOUNDS)
+    regressor = ResidualRegressor(**settings)
+    return SelectiveRegressor(tolerance, max_error, confidence, regressor, regressor.random_state)
 
 
 def _findings(
     source: Source,
     held: Held,
     problem: Sample,
-    model: ResidualRegressor | SelectiveClassifier,
+    model: Model,
     forecasts: Forecasts,
+    certify: bool,
     advance: Advance,
 ) -> Run:
     alone, seed = problem.without_rivals(), model.random_state or 0
     level = forecasts.level
+    table, data_sha256 = source.shown(held, problem)
+    names = next((held.table[name] for name in problem.schema.named("id")), table.index)
+    anchors = Anchors.of(alone, names, seed) if certify else None
     advance("Fitting", 0)
     model.fit_sample(alone)
+    if anchors is not None:
+        model.anchors_ = anchors
     advance("Predicting", 1)
-    if isinstance(model, ResidualRegressor):
-        added, trained = forecasts.columns(model, alone), alone.usable
-        advance("Comparing with f0", 2)
-        comparison = compare_regression(alone, model, level, seed)
+    added = row_columns(model, alone, forecasts)
+    if ACCEPTED in added:
+        added[ACCEPTED] &= ~contradicted(model, added, alone.labels)
+    advance("Comparing with f0", 2)
+    if isinstance(model, SelectiveClassifier):
+        trained, comparison = model.trained_, compare_classification(alone, model, level, seed)
     else:
-        probabilities = model.classifier_.predict_rows(alone)
-        added, trained = class_columns(model, probabilities), model.trained_
-        advance("Comparing with f0", 2)
-        comparison = compare_classification(alone, model, probabilities, level, seed)
+        trained = alone.usable
+        comparison = compare_regression(alone, corrector_of(model), level, seed)
     advance("Measuring f0", 3)
     estimates = versus = None
     if problem.random.any():
         estimates = estimates_of(alone, _metrics(alone), level, seed)
         if problem.versus is not None:
             versus = estimates_of(problem, _metrics(problem)[:1], level, seed)
-    table, data_sha256 = source.shown(held, problem)
     added = added.set_axis(table.index).assign(trueup_in_sample=trained)
     added = added.assign(**{LABEL: held.y.array}) if held.marks else added
     predictions = pd.concat([table, added], axis=1)
     result = Run(problem, model, predictions, comparison, estimates, level, seed)
     result = replace(result, versus=versus, data_sha256=data_sha256)
+    if anchors is not None:
+        result = replace(result, certificates=certification(alone, anchors, level, seed))
     return replace(result, answers=answers(result), checks=checks(result))
 
 

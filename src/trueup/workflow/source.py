@@ -18,6 +18,7 @@ from trueup.pools.sources import pool_beside, with_embeddings
 from trueup.reporting.findings import Run
 from trueup.reporting.provenance import data_hash
 from trueup.sheet import LABEL
+from trueup.workflow.columns import ACCEPTED
 from trueup.workflow.forecasts import Forecasts
 from trueup.workflow.labels import Labels
 from trueup.workflow.passing import as_values
@@ -93,8 +94,12 @@ class Source:
         trained = np.zeros(len(self.pool), dtype=bool)
         trained[held.rows] = run.predictions.trueup_in_sample
         added = {"trueup_in_sample": trained} | ({LABEL: self.labels.y.array} if held.marks else {})
+        overruled = np.zeros(len(self.pool), dtype=bool)
+        overruled[held.rows] = ACCEPTED in run.predictions and ~run.predictions[ACCEPTED]
         start = 0
         for chunk in Prediction.of(run.model, self.pool, None, self.vectors, forecasts).chunks():
             here = slice(start, start := start + len(chunk))
             chunk = chunk.assign(**{name: column[here] for name, column in added.items()})
+            if ACCEPTED in chunk:  # a sheet's labels are not in the table
+                chunk[ACCEPTED] &= ~overruled[here]
             yield self.pool.for_file(chunk)
