@@ -25,8 +25,9 @@ from trueup.cli import app
 NOT_TIMED = {
     "ResidualRegressor": "score saved_state read_rows quantiles_of cdf_of with_priors",
     "ResidualClassifier": "score saved_state save predict label_set with_priors "
-    "read_rows refitted set_cuts",
-    "SelectiveClassifier": "score saved_state save predict predict_proba accept",
+    "read_rows refitted set_cuts with_labels",
+    "SelectiveClassifier": "score saved_state save predict predict_proba accept predict_set sample",
+    "SelectiveRegressor": "score saved_state save predict accept risk_coverage",
     "RewriteClassifier": "score saved_state save predict",
 }
 
@@ -82,7 +83,7 @@ def test_every_public_function_and_command_has_a_speed_case():
         found = inspect.getmembers(attrgetter(owner)(trueup), inspect.isfunction)
         ours = [name for name, f in found if f.__module__.startswith("trueup") and name[0] != "_"]
         # These are the second halves of timed methods, for inputs that have been read already.
-        inner = ["fit_sample", "cross_fit_sample", "predict_rows", "accepts", "reading"]
+        inner = ["fit_sample", "cross_fit_sample", "predict_rows", "decide_rows", "reading"]
         untimed = [*inner, *NOT_TIMED.get(owner, "").split()]
         return {f"{owner}.{name}" for name in ours if name not in untimed}
 

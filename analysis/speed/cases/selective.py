@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+import trueup
 from analysis.speed.case import Case, Work, call, peer, peer_both_ways, tenfold
 from analysis.speed.inputs import NEWS, Inputs, simulated_embedding
 
@@ -58,8 +59,20 @@ def large_selection(inputs: Inputs, rows: int) -> Work:
     return call("select_labels", simulated_embedding(rows, 3)[0], 1000)
 
 
+def within_tolerance(method: str, inputs: Inputs, rows: int) -> Work:
+    X, y = inputs.numbers(rows)
+    model = trueup.SelectiveRegressor(2.0, regressor=trueup.ResidualRegressor(f0="f0"))
+    return partial(model.fit, X, y) if method == "fit" else partial(model.fit(X, y).decide, X)
+
+
 BOUNDED, SELECTED = ((POOL,), "rows"), ((NEWS,), "rows", facility_objective)
 CASES = [
+    *(
+        Case(
+            f"SelectiveRegressor.{method}", partial(within_tolerance, method), tenfold(7000), "rows"
+        )
+        for method in ("fit", "decide")
+    ),
     Case("lipschitz_bounds", bounds, tenfold(POOL // 10), "rows", gap_from_numpy, compiles=True),
     *peer("chunked NumPy", partial(peer_bounds, "numpy_bounds", 4), *BOUNDED),
     *peer("faiss, nearest anchor only", partial(peer_bounds, "faiss_nearest", 2), *BOUNDED),
