@@ -145,7 +145,7 @@ class Predictions:
     probabilities: Floats
     labels: Ints
 
-    def __getitem__(self, rows: Ints | Bools | slice) -> "Predictions":
+    def __getitem__(self, rows: Ints | Bools | slice) -> Predictions:
         return Predictions(self.probabilities[rows], self.labels[rows])
 
     @cached_property
@@ -179,14 +179,14 @@ class Predictions:
         missed, skipped = audit.count_above(others[among], is_skipped[among], cuts)
         return is_own.sum() + skipped, missed
 
-    def beside(self, other: "Predictions") -> "Predictions":
+    def beside(self, other: Predictions) -> Predictions:
         probabilities = np.vstack([self.probabilities, other.probabilities])
         return Predictions(probabilities, np.append(self.labels, other.labels))
 
-    def sample(self, most: int) -> "Predictions":
+    def sample(self, most: int) -> Predictions:
         return self[np.sort(np.random.default_rng(0).permutation(len(self.labels))[:most])]
 
-    def where_f0_spoke(self) -> "Predictions":
+    def where_f0_spoke(self) -> Predictions:
         return self[~np.isnan(self.probabilities[:, 0])]
 
 
