@@ -286,11 +286,11 @@ class ResidualClassifier(ClassifierMixin, BlackBoxEstimator):
             raise InputError("folds must give each row a whole number from 0, or -1 for no fold.")
         structure = {"groups": groups, "time": time, "chosen": chosen}
         sample = read_sample(reading=self.reading(), **given, **structure)
-        return self.cross_fit_sample(sample, numbers)
+        return self.cross_fit_sample(sample, numbers, np.float64)
 
     @small_matrices()
-    def cross_fit_sample(self, sample: Sample, folds: Ints) -> Floats:
-        """`cross_fit`, for inputs that have been read already."""
+    def cross_fit_sample(self, sample: Sample, folds: Ints, dtype: type = np.float32) -> Floats:
+        """`cross_fit`, for inputs that have been read already, to the precision of ``dtype``."""
         model = self.__sklearn_clone__()
         space, label_set, _, entries = model._prepare(sample)
         label_folds, everyone = folds[sample.usable], np.arange(len(label_set.f0))
@@ -298,7 +298,7 @@ class ResidualClassifier(ClassifierMixin, BlackBoxEstimator):
         for fold in range(folds.max() + 1):
             terms = label_set.training.fit(np.delete(everyone, entries[label_folds == fold]))
             fits.append(solved(label_set, terms, model._chain_length, model.seed_)[0])
-        return space.forecasts(fits, sample)
+        return space.forecasts(fits, sample, dtype)
 
     def label_set(self, prior: Prior | None = None) -> LabelSet:
         """The labelled rows, less the pool, for diagnostics that refit them under any prior."""

@@ -164,7 +164,7 @@ def test_a_yes_no_target_keeps_the_classifiers_gate_with_many_labels(monkeypatch
 def test_the_default_basis_starts_where_the_exact_fit_ends():
     sizes = [limits.basis_size(labels, None, False) for labels in (2000, 2001, 25_000, 100_000)]
     assert sizes == [None, 2000, 1000, 500]
-    assert limits.basis_size(9000, 10_000) is None
+    assert limits.basis_size(9000, 10_000, False) is None
 
 
 @pytest.mark.parametrize(

@@ -43,11 +43,11 @@ class Space:
         for chunk in row_chunks(len(present), int(np.clip(2_000_000 // width, 64, 2048))):
             yield present[chunk], *self.locate(table, present[chunk])
 
-    def forecasts(self, fits: Sequence[Coefficients], table: Rows) -> Floats:
-        """(fits, rows, classes) probabilities, to single precision; NaN without f0."""
+    def forecasts(self, fits: Sequence[Coefficients], table: Rows, dtype: type) -> Floats:
+        """(fits, rows, classes) probabilities, to the precision of ``dtype``; NaN without f0."""
         found = np.full((len(fits), *table.f0.shape), np.nan)
         for rows, design, _ in self.chunks(table, (8 + len(fits)) * table.f0.shape[1]):
-            each = zip(found, fits, terms_of(fits, design, np.float32), strict=True)
+            each = zip(found, fits, terms_of(fits, design, dtype), strict=True)
             for out, fit, terms in each:
                 out[rows] = fit.combine(design.logits, terms)
         return found
