@@ -17,6 +17,7 @@ from trueup.residual.prior import Prior
 from trueup.residual.regressor import ResidualRegressor
 from trueup.rewrite.class_prior import ClassPrior
 from trueup.threads import small_matrices
+lazy from trueup.residual import models
 
 
 @small_matrices()
@@ -119,8 +120,6 @@ def to_numpyro(model: Any, *, marginal: bool = False) -> tuple[Model, dict[str, 
     plain trend, and wild labels are left out unless the noise has heavy tails.
     A classifier gives `categorical_model`.
     """
-    from trueup.residual import models
-
     corrector = Subject.of(model).corrector
     if not isinstance(corrector, ResidualRegressor):
         if marginal:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from scipy.special import logsumexp
 from scipy.stats import rankdata
+lazy from xarray import Dataset, DataTree
 
 from trueup.arrays import Floats
 from trueup.residual.nuts import CHAINS
@@ -16,7 +17,6 @@ type Groups = dict[str, dict[str, Any]]
 
 def as_tree(groups: Groups, chains: int, dims: dict[str, list[str]], coords: dict[str, Any]) -> Any:
     """Outside the data groups, every array starts with its draws, chain after chain."""
-    from xarray import Dataset, DataTree
 
     def dataset(variables: dict[str, Any], is_drawn: bool) -> Any:
         arrays, places = {}, dict(coords)

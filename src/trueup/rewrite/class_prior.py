@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from scipy.special import betaincinv
+lazy from arviz import from_dict
 
 from trueup.arrays import Floats, Ints
 from trueup.errors import InputError
@@ -125,8 +126,6 @@ class ClassPrior(Result):
 
     def to_arviz(self) -> Any:
         """The draws as an ``xarray.DataTree``, with f0's confusion if the prior was estimated."""
-        from arviz import from_dict
-
         shares = self.sample(1000) if self.draws is None else self.draws
         groups = {"posterior": {"share": shares[None]}}
         if self.source is not None:

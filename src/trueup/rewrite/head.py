@@ -4,6 +4,10 @@ from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
+lazy import jax
+lazy import jax.numpy as jnp
+lazy import optax
+lazy from jax.nn import log_softmax
 
 from trueup.arrays import Floats
 
@@ -63,9 +67,6 @@ def logits(weights: Weights, rows: Any) -> Any:
 
 def objective(weights: Weights, risk: Risk) -> Any:
     """The penalised rewritten cross-entropy, which cannot fall below zero."""
-    import jax.numpy as jnp
-    from jax.nn import log_softmax
-
     losses = -log_softmax(logits(weights, risk.labelled))
     pool_losses = risk.pool_weights @ -log_softmax(logits(weights, risk.pool))
     own = (risk.random_targets * losses).sum(axis=0)
@@ -103,9 +104,6 @@ def padded(values: Floats) -> Floats:
 
 @cache
 def _solver() -> Any:
-    import jax
-    import optax
-
     solver = optax.lbfgs(linesearch=optax.scale_by_backtracking_linesearch(20, store_grad=True))
 
     def solve(start: Weights, risk: Risk) -> Weights:

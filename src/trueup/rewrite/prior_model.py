@@ -4,6 +4,9 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+lazy import jax.numpy as jnp
+lazy import numpyro
+lazy from numpyro.distributions import Dirichlet
 
 from trueup.arrays import Floats
 from trueup.errors import InputError
@@ -77,10 +80,6 @@ def estimate_class_prior(
 
 def _model(share_counts: Floats, confusion_counts: Floats, pool: Floats) -> None:
     """The labels are already in the two Dirichlet laws, by conjugacy; the pool is what is left."""
-    import jax.numpy as jnp
-    import numpyro
-    from numpyro.distributions import Dirichlet
-
     share = numpyro.sample("share", Dirichlet(share_counts))
     confusion = numpyro.sample("confusion", Dirichlet(confusion_counts).to_event(1))
     numpyro.factor("pool", jnp.dot(pool, jnp.log(share @ confusion)))

@@ -15,6 +15,7 @@ from trueup.inputs.sample import Sample
 from trueup.rewrite.points import coordinates
 from trueup.selective.version_space import VersionSpace, version_space
 from trueup.storage import storable
+lazy from trueup.selective.certificate import certify_rows
 
 # Setting the margins costs the square of their number.
 MOST_ANCHORS = 10_000
@@ -70,8 +71,6 @@ class Anchors:
 
     def columns(self, features: FeatureRows) -> pd.DataFrame:
         """Whether each row's label is forced, that label, and the anchor that forces it."""
-        from trueup.selective.certificate import certify_rows  # JAX takes seconds to import
-
         found = np.full(len(features), -1)
         for rows in row_chunks(len(found), 1 + _CHUNK_VALUES // self.points.shape[1]):
             points = coordinates(features[rows], self.encoder)

@@ -13,6 +13,8 @@ from trueup.arrays import Bools, Floats, Ints
 from trueup.results import Result
 from trueup.selective import audit
 from trueup.storage import storable
+lazy from trueup.selective.pool_bounds import certify
+lazy from trueup.selective.version_space import head_margins
 
 # A sweep's time grows with its anchors times its rows, so each is a sample of at most this many.
 _MOST_SWEPT = 5000
@@ -248,9 +250,6 @@ class AuditRecord:
         )
 
     def lipschitz_sweep(self, constants: Floats) -> pd.DataFrame:
-        from trueup.selective.pool_bounds import certify
-        from trueup.selective.version_space import head_margins
-
         practice, audited = self.practice.sample(_MOST_SWEPT), self.audited.sample(_MOST_SWEPT)
         anchors, labels = practice.probabilities, practice.labels
         classes = anchors.shape[1]

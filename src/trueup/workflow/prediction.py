@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
+lazy import dask.dataframe
 
 import trueup
 from trueup import storage
@@ -221,8 +222,6 @@ class Prediction:
 
     def lazily(self) -> Any:
         """A Dask DataFrame. One row is predicted now, to learn the columns' types."""
-        import dask.dataframe
-
         row, *others = (each and each.first_row for each in (self.pool, *self.beside))
         tasks = self.pool.delayed(self.predictor, self.beside)
         divisions = getattr(self.pool.source, "divisions", ())

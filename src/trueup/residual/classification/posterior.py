@@ -19,6 +19,7 @@ from trueup.residual.classification.label_set import LabelSet, stretch_of
 from trueup.residual.classification.training import Terms
 from trueup.residual.prior import Prior
 from trueup.storage import storable
+lazy from trueup.residual.models import categorical_model
 
 type Rows = Sample | NewRows
 
@@ -201,7 +202,5 @@ def solved(
     """The weights of ``terms``, and NUTS's chains if ``draws`` gives their length."""
     if draws is None:
         return labels.coefficients(terms), None
-    from trueup.residual.models import categorical_model
-
     chains = nuts.sample(categorical_model, sites.categorical_data(terms), draws, seed)
     return labels.coefficients(terms, sites.parameters(chains.flat_sites)), chains
