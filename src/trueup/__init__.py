@@ -6,8 +6,10 @@ lazy from trueup.diagnostics.error_profile import where_wrong
 lazy from trueup.diagnostics.export import to_arviz, to_numpyro
 lazy from trueup.diagnostics.sensitivity import sensitivity
 lazy from trueup.errors import ClusterError, InputError, ModelFileError, NumericalError, TrueupError
-lazy from trueup.inference.estimates import Estimates, RiskEstimate
+lazy from trueup.inference.collection import Estimates
+lazy from trueup.inference.estimates import RiskEstimate
 lazy from trueup.inference.evaluation import evaluate, evaluate_all
+lazy from trueup.inference.regression import regress
 lazy from trueup.reporting.diagnostic_figures import plot
 lazy from trueup.reporting.findings import Run
 lazy from trueup.reporting.page import report
@@ -23,7 +25,7 @@ lazy from trueup.rewrite.risk import estimate_risk
 lazy from trueup.selective.classifier import SelectiveClassifier
 lazy from trueup.selective.pool_bounds import certify, lipschitz_bounds
 lazy from trueup.selective.regressor import SelectiveRegressor
-lazy from trueup.selective.selection import select_labels
+lazy from trueup.sheet.selection import select_labels
 lazy from trueup.workflow.demos import demo
 lazy from trueup.workflow.prediction import load, predict
 lazy from trueup.workflow.running import run
@@ -58,6 +60,7 @@ __all__ = [
     "minimax",
     "plot",
     "predict",
+    "regress",
     "report",
     "run",
     "select",

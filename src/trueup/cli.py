@@ -8,6 +8,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import metadata
+from inspect import signature
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -62,14 +63,13 @@ Scheduler = Annotated[
 ]
 
 # Messages name Python's arguments, as in "pass missing='-999'".
-_KEYWORD = re.compile(
-    r"(?<![^ ])(categorical|certify|classes|confidence|drop|embeddings|exceeds|f0|groups|labels"
-    r"|level|link|logits|max_error|min_recall|missing|out|quantiles|target|task|tolerance|versus)"
-    r"=(?:True|'([^']*)')?(?=[ ,.]|$)"
-)
+_KEYWORD = re.compile(r"(?<![^ ])(\w+)=(?:True|'([^']*)')?(?=[ ,.]|$)")
 
 
 def _as_option(keyword: re.Match[str]) -> str:
+    commands = (each.callback for each in app.registered_commands if each.callback)
+    if not any(keyword[1] in signature(command).parameters for command in commands):
+        return keyword[0]
     return " ".join(filter(None, [f"--{keyword[1].replace('_', '-')}", keyword[2]]))
 
 
@@ -200,7 +200,12 @@ def predict(
 @app.command()
 def select(
     table: Table,
-    budget: Annotated[int, typer.Option(help="How many rows you can label.")],
+    budget: Annotated[int | None, typer.Option(help="How many rows you can label.")] = None,
+    width: Annotated[
+        float | None, typer.Option(help="In place of a budget: the interval's width to reach.")
+    ] = None,
+    purpose: Annotated[str, typer.Option(help="all, estimate, accept or train.")] = "all",
+    show: Annotated[list[str] | None, _column("Show the labeller f0 or dropped columns.")] = None,
     out: Annotated[Path, typer.Option(help="The sheet: .csv or .xlsx.")] = Path("to_label.csv"),
     target: Target = None,
     f0: BlackBox = None,
@@ -213,12 +218,12 @@ def select(
     seed: Seed = 0,
     scheduler: Scheduler = None,
 ) -> None:
-    """Write a sheet of rows to label: half chosen, half a random audit."""
+    """Write a sheet of rows to label: each trains and measures."""
     arguments = dict(locals())
     with _plain_errors():
         trueup.select(**arguments, verbose=True)
     typer.echo(
-        f"Wrote {out}. Fill in trueup_label from the top, without skipping audit rows, "
+        f"Wrote {out}. Fill in trueup_label from the top, without skipping rows, "
         f"then pass it to run with --labels."
     )
 

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
-from scipy.stats import binom, binomtest
+from scipy.stats import binom, binomtest, genpareto
 
 import trueup
-from tests.inference.simulated import covers
-from trueup.inference.interval import Ratio, interval
+from tests.inference.simulated import covers, width
+from trueup.inference.interval import upper_tail
 
 
 def share_of_ones(ones, labels, level=0.9):
@@ -13,30 +13,33 @@ def share_of_ones(ones, labels, level=0.9):
 
 
 @pytest.mark.parametrize("level", [0.8, 0.9, 0.99])
-@pytest.mark.parametrize(("ones", "labels"), [(0, 200), (1, 200), (60, 200), (50, 50), (6, 50)])
-def test_without_a_pool_a_share_gets_the_clopper_pearson_interval(ones, labels, level):
-    exact = binomtest(ones, labels).proportion_ci(level)
+@pytest.mark.parametrize(("ones", "labels"), [(0, 200), (5, 200), (60, 200), (40, 40), (6, 50)])
+def test_without_a_pool_a_share_gets_wilsons_interval(ones, labels, level):
+    wilson = binomtest(ones, labels).proportion_ci(level, method="wilson")
     found = share_of_ones(ones, labels, level).interval
-    assert found == pytest.approx(tuple(exact), abs=0.05 * (exact.high - exact.low))
+    assert found == pytest.approx(tuple(wilson), abs=0.01 * (wilson.high - wilson.low))
 
 
-@pytest.mark.parametrize("labels", [1, 3, 10, 60])
-def test_coverage_of_a_share_never_falls_below_the_level(labels):
+def test_a_lone_event_gets_the_exact_lower_bound():
+    exact = binomtest(1, 200).proportion_ci(0.9)
+    assert share_of_ones(1, 200).interval[0] == pytest.approx(exact.low, rel=0.15)
+
+
+@pytest.mark.parametrize("labels", [10, 25, 60])
+def test_a_share_is_covered_at_the_level_on_average_and_never_far_below(labels):
     estimates = [share_of_ones(ones, labels) for ones in range(labels + 1)]
-    for share in np.linspace(0.001, 0.999, 200):
-        inside = [covers(estimate, share) for estimate in estimates]
-        assert binom.pmf(np.arange(labels + 1), labels, share) @ inside >= 0.9
-
-
-def test_the_ends_match_a_simulated_bayesian_bootstrap_of_a_ratio():
-    rng = np.random.default_rng(0)
-    denominators = rng.uniform(0.5, 2, 80)
-    numerators = denominators * rng.lognormal(size=80)
-    value = numerators.sum() / denominators.sum()
-    found = interval(Ratio(numerators, denominators, 0, (0, 6), 1), value, 0.9, (0, np.inf))
-    weights, added = rng.exponential(size=(40_000, 80)), rng.exponential(size=40_000)
-    ends = [
-        np.quantile((weights @ numerators + end * added) / (weights @ denominators + added), tail)
-        for end, tail in ((0, 0.05), (6, 0.95))
+    coverages = [
+        binom.pmf(np.arange(labels + 1), labels, share) @ [covers(e, share) for e in estimates]
+        for share in np.linspace(0.001, 0.999, 200)
     ]
-    assert found == pytest.approx(ends, abs=0.01)
+    assert 0.895 <= np.mean(coverages) <= 0.93 and min(coverages) >= 0.85
+    assert min(width(each.interval) for each in estimates) > 0
+
+
+@pytest.mark.parametrize("shape", [-0.3, 0.0, 0.3])
+def test_the_tail_fit_recovers_a_generalised_pareto_law(shape):
+    values = genpareto(shape).rvs(1_000_000, random_state=0)
+    found, beyond = upper_tail(values)
+    assert found == pytest.approx(shape, abs=0.06)
+    if shape >= 0:
+        assert beyond == pytest.approx((1 + shape * values.max()) / (1 - shape), rel=0.5)

@@ -5,7 +5,8 @@ import statsmodels.api as sm
 from tests.inference.simulated import by_class, class_risks
 from trueup import ClassPrior
 from trueup.inference.coefficients import best_pnu, equal_covariance, minimiser, shrunk
-from trueup.inference.moments import class_moments, crossed, error, random_moments
+from trueup.inference.design import Design
+from trueup.inference.moments import class_moments, crossed, error
 
 ALPHA = np.array([10.0, 6.0, 4.0])
 
@@ -103,7 +104,7 @@ def test_grouped_and_crossed_variances_match_statsmodels():
     stations, days = rng.integers(12, size=300), rng.integers(20, size=300)
     y = rng.normal(size=12)[stations] + rng.normal(size=20)[days] + rng.normal(size=300)
     first, second, by_row = (
-        random_moments(y, np.empty((300, 0)), np.ones(300, bool), units)
+        Design.equal(np.ones(300, bool)).moments(y, np.empty((300, 0)), units)
         for units in (stations, days, np.arange(300))
     )
     for moments, groups in [
@@ -117,15 +118,15 @@ def test_grouped_and_crossed_variances_match_statsmodels():
 
 def test_a_small_pool_that_happens_not_to_vary_is_still_noisy():
     control = np.append(np.arange(1000) % 50 == 0, np.zeros(25))[:, None]
-    moments = random_moments(control[:1000, 0], control, np.arange(1025) < 1000, np.arange(1025))
-    assert minimiser(moments.total) == pytest.approx(25 / 1025, rel=0.01)
+    moments = Design.equal(np.arange(1025) < 1000).moments(control[:, 0], control, np.arange(1025))
+    assert minimiser(moments.total) == pytest.approx(1, rel=0.02)
 
 
 def test_held_out_coefficients_do_not_follow_their_own_label():
     rng, errors = np.random.default_rng(7), []
     for _ in range(50):
         controls, labelled = rng.normal(size=(1000, 30)), np.arange(1000) < 40
-        moments = random_moments(rng.normal(size=40), controls, labelled, np.arange(1000))
+        moments = Design.equal(labelled).moments(rng.normal(size=1000), controls, np.arange(1000))
         held_out = shrunk(moments, np.zeros(30)).residuals(moments.noise)
         errors.append([error(moments.labels, minimiser(moments.total)), held_out @ held_out])
     in_sample, honest = 40 * np.mean(errors, axis=0)

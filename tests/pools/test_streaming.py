@@ -252,7 +252,7 @@ def test_a_round_of_labelling_and_a_run_on_a_sample(chunks_of, monkeypatch):
     table = table.drop(columns="y").assign(name=[f"photo {row}" for row in range(2500)])
     np.save("e.npy", vectors)
     common = {"f0": "p_*", "embeddings": "e.npy"}
-    monkeypatch.setattr("trueup.selective.selection._MAX_ROWS", 800)
+    monkeypatch.setattr("trueup.sheet.selection._MAX_ROWS", 800)
     expected = trueup.select(table, 200, **common)
     chunks_of(400)
     sheet = trueup.select(as_folder(table, "parts"), 200, **common)

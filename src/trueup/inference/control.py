@@ -1,42 +1,74 @@
-"""The corrected model's forecast of every row, from fits that never saw the row's own unit."""
+"""Forecasts of every row's label, from fits that never saw the row's own unit."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
-from scipy.special import ndtri
 
-from trueup.arrays import Bools, Floats, Ints, thinned
+from trueup.arrays import Bools, Floats, Ints
+from trueup.inference.cases import Cases, class_cases, number_cases
+from trueup.inference.recalibration import recalibrated
 from trueup.inputs.sample import Sample
 from trueup.residual.gate import MIN_UNITS
+lazy from trueup.inference.self_training import sharpened
+lazy from trueup.residual.classifier import ResidualClassifier
+lazy from trueup.residual.regressor import ResidualRegressor
 
-# Beyond this many labels the control barely improves, and each fold costs their cube.
+# Beyond this many labels the corrected model barely improves, and each fold costs their cube.
 _MAX_TRAINING_LABELS = 1500
-_CLASSIFIER_FOLDS = 20
+_MOST_FOLDS = 20
 _REGRESSOR_FOLDS = 5
 _MAX_FORECASTS = 4_000_000
-_POOL_ROWS_FOR_SCALES = 1000
-_SPREAD_LEVEL = 0.8
+_CORRECTED = "the corrected model's expected loss"
+_RECALIBRATED = "the recalibrated black boxes' expected loss"
 
 
 @dataclass(frozen=True)
 class CrossFit:
-    """The corrected models of a sample's folds."""
+    """The forecasts of a sample's folds. With ``is_wanted`` false, no costly model is fitted."""
 
     sample: Sample
     seed: int
+    is_wanted: bool = True
 
-    def probabilities(self) -> Floats:
+    def cases(self) -> Cases:
+        return self._numbers() if self.sample.class_encoder is None else self._classes()
+
+    def _classes(self) -> Cases:
+        sample = self.sample
+        boxes = sample.black_boxes
+        forecasts: dict[str, Floats] = {}
+        is_binary = len(sample.classes) == 2
+        if self._can_correct and (self._has_covariates or not is_binary):
+            forecasts[_CORRECTED] = self._probabilities()
+        if is_binary and self._can_learn and (not forecasts or len(boxes) > 1):
+            second = self._recalibrated([box[:, 1] for box in boxes]).clip(0, 1)
+            forecasts[_RECALIBRATED] = np.column_stack([1 - second, second])
+        else:
+            names = ["f0", *map(str, sample.rivals or ())]
+            forecasts |= {f"{n}'s expected loss": box for n, box in zip(names, boxes, strict=True)}
+        return class_cases(sample.labels, {name: filled(p) for name, p in forecasts.items()})
+
+    def _numbers(self) -> Cases:
+        sample, labels = self.sample, self.sample.labels
+        plain = self._recalibrated(sample.black_boxes) if self._can_learn else filled(sample.f0)
+        means = {_RECALIBRATED: plain}
+        variance = np.full(len(sample), np.nanmean((labels - plain) ** 2))
+        if self._can_correct and self._has_covariates:
+            folds = self._folds(_REGRESSOR_FOLDS if self._training.sum() <= 500 else 3)
+            model = ResidualRegressor(random_state=self.seed)
+            mean, own = model.cross_fit_sample(self._for_training(), folds)
+            means = {_CORRECTED: np.where(sample.has_f0, mean, plain)} | means
+            variance = np.where(sample.has_f0, own, variance)
+        return number_cases(labels, means, variance, sample.f0)
+
+    def _probabilities(self) -> Floats:
         """(rows, classes) corrected probabilities; NaN where f0 is."""
-        from trueup.inference.self_training import sharpened
-        from trueup.residual.classifier import ResidualClassifier
-
-        sample, f0, training = self.sample, self.sample.f0, self._training()
-        if training is None:
-            return f0
+        sample, f0, training = self.sample, self.sample.f0, self._training
         work = max(f0.size / _MAX_FORECASTS, (training.sum() / _MAX_TRAINING_LABELS) ** 2 / 5)
-        folds = self._folds(int(np.clip(1 / work, 3, _CLASSIFIER_FOLDS)))
+        folds = self._folds(int(np.clip(1 / work, 3, _MOST_FOLDS)))
         model = ResidualClassifier(sampling="random", random_state=self.seed)
-        by_fold = model.cross_fit_sample(sample.withholding(~training), folds)
+        by_fold = model.cross_fit_sample(self._for_training(), folds)
         if sample.encoder.is_embedding:
             rows = sample.has_f0
             trains = training & (folds != np.arange(len(by_fold))[:, None])
@@ -47,40 +79,37 @@ class CrossFit:
         own = by_fold[folds, np.arange(len(folds))]
         return np.where(folds[:, None] < 0, by_fold.mean(axis=0), own)
 
-    def mean_and_variance(self) -> tuple[Floats, Floats]:
-        """The corrected model's (rows,) forecasts; NaN where f0 is."""
-        from trueup.residual.regressor import ResidualRegressor
+    def _recalibrated(self, scores: list[Floats]) -> Floats:
+        sample, folds = self.sample, self._folds(_MOST_FOLDS)
+        return recalibrated(np.column_stack(scores), sample.labels, sample.labelled, folds)
 
-        sample, training = self.sample, self._training()
-        mean, variance = sample.f0.copy(), np.zeros(len(sample))
-        if training is None:
-            return mean, variance
-        folds = self._folds(_REGRESSOR_FOLDS if training.sum() <= 500 else 3)
-        # Each pool row is forecast by one fold's model, as each labelled row is.
-        anywhere = np.random.default_rng(self.seed).integers(folds.max() + 1, size=len(folds))
-        # A weak correction still helps as a control, so the gate only weighs it.
-        model = ResidualRegressor(threshold=0.0, random_state=self.seed)
-        # The pool only sets f0's scale, for which a sample will do.
-        some = thinned(np.flatnonzero(sample.labelled), len(sample), _POOL_ROWS_FOR_SCALES)
-        for fold in range(folds.max() + 1):
-            used = training & (folds != fold)
-            if not used.any():
-                continue
-            model.fit_sample(sample.withholding(~used)[some])
-            rows = np.where(folds < 0, anywhere, folds) == fold
-            found = model.predict_rows(sample[rows], _SPREAD_LEVEL)
-            spread = (found.upper - found.lower).to_numpy() / (2 * ndtri((1 + _SPREAD_LEVEL) / 2))
-            mean[rows] = found.prediction
-            variance[rows] = np.where(np.isfinite(spread), spread**2, 0.0)
-        return mean, variance
+    @property
+    def _has_covariates(self) -> bool:
+        """Whether any column is more than a black box, which `recalibrated` serves sooner."""
+        return any(c.role and "versus" not in c.purposes for c in self.sample.schema.columns)
 
-    def _training(self) -> Bools | None:
-        """The labels to learn from, or None if they are too few to learn anything."""
+    @property
+    def _can_learn(self) -> bool:
+        return len(np.unique(self.sample.units[self.sample.random])) >= MIN_UNITS
+
+    @property
+    def _can_correct(self) -> bool:
+        return self.is_wanted and self._can_learn and int(self._training.sum()) >= MIN_UNITS
+
+    @cached_property
+    def _training(self) -> Bools:
         usable = np.flatnonzero(self.sample.usable)
-        if len(usable) < MIN_UNITS:
-            return None
         kept = np.random.default_rng(self.seed).permutation(usable)[:_MAX_TRAINING_LABELS]
         return np.isin(np.arange(len(self.sample)), kept)
 
+    def _for_training(self) -> Sample:
+        return self.sample.without_rivals().withholding(~self._training)
+
     def _folds(self, count: int) -> Ints:
         return self.sample.folds(count, np.random.default_rng(self.seed), self.sample.random)
+
+
+def filled(values: Floats) -> Floats:
+    """Rows without a forecast get the mean one: a poor control, but a valid one."""
+    gaps = np.isnan(values)
+    return np.where(gaps, np.nanmean(values, axis=0), values) if gaps.any() else values

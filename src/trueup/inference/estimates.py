@@ -1,31 +1,44 @@
-"""The results of `estimate_risk` and `evaluate`."""
+"""`RiskEstimate`: one figure with its interval, and the words that go with it."""
 
 import math
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from html import escape
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.optimize import brentq
 from scipy.special import ndtri
 
 from trueup.arrays import Floats
 from trueup.errors import InputError
+from trueup.inference.interval import Pair, Uncertainty
 from trueup.inference.shift import ShiftTest
-from trueup.inference.solve import Estimand, Solution
+from trueup.inference.solve import MeanLoss, Solution
 from trueup.residual.gate import MIN_UNITS
 from trueup.results import Result, sentence
 
 ALL_ROWS = "all rows"
 LABELLED_ROWS = "the labelled rows"
 NOTICEABLE_GAIN = 1.05
-_METRIC_NAMES = {"class_share": "share", "brier": "Brier score", "mse": "MSE"}
+_MOST_GROWTH = 1e6
+_METRIC_NAMES = {
+    "auc": "AUC",
+    "brier": "Brier score",
+    "class_share": "share",
+    "confusion": "share",
+    "f1": "F1",
+    "macro_f1": "macro F1",
+    "mae": "MAE",
+    "mse": "MSE",
+    "spearman": "Spearman correlation",
+}
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class RiskEstimate(Result):
-    """An estimate for the population that the table's rows come from.
+    """An estimate for the population that the table's rows come from, or for the table itself.
 
     Attributes
     ----------
@@ -37,7 +50,9 @@ class RiskEstimate(Result):
     variance_parts
         The squared standard error, divided between "labels", "pool" and "prior".
     effective_labels
-        How many labels would give this precision without the pool.
+        How many simple random labels would give this width without the pool.
+    uncorrected
+        The figure if f0's outputs were taken for labels; NaN if it is about f0 itself.
     labels_only, labels_only_interval
         What the labels say with no help from the pool.
     population
@@ -46,8 +61,14 @@ class RiskEstimate(Result):
         What a reader should know before using the figure, in plain sentences.
     metric, for_class, slice
         What was measured; the last two are None for a figure about all classes or all rows.
-    is_difference
-        The figure is f0's less that of the black box given as ``versus``.
+    q, verdict
+        A quantile's level; the class that f0 says, for a cell of the confusion matrix.
+    is_difference, versus
+        The figure is f0's less that of the black box of this name.
+    title
+        Its name, where that is not made of the fields above.
+    uncertainty
+        What the interval is made from, which gives it at other levels too.
     """
 
     value: float
@@ -63,6 +84,7 @@ class RiskEstimate(Result):
     labels_only_interval: tuple[float, float]
     n_labels: int
     n_pool: int
+    uncertainty: Uncertainty
     n_skipped: int = 0
     n_without_f0: int = 0
     shift: ShiftTest | None = None
@@ -72,16 +94,30 @@ class RiskEstimate(Result):
     for_class: Hashable = None
     slice: Hashable = None
     is_difference: bool = False
-    # The part of the interval's width that comes from skipped rows, which no new label narrows.
-    fixed_width: float = 0.0
+    versus: Hashable = None
+    q: float | None = None
+    verdict: Hashable = None
+    uncorrected: float = math.nan
+    title: str = ""
 
     @property
     def name(self) -> str:
         """What was measured, in words."""
+        where = "" if self.slice is None else f" in slice {self.slice}"
+        return self.title or self.measure + where
+
+    @property
+    def measure(self) -> str:
+        """`name`, without the slice."""
         name = _METRIC_NAMES.get(self.metric, self.metric.replace("_", " "))
-        name = "difference in " * self.is_difference + name
+        name = (
+            "difference in " * self.is_difference
+            + ("" if self.q is None else f"{self.q:g} ")
+            + name
+        )
         name += "" if self.for_class is None else f" of class {self.for_class}"
-        return name + ("" if self.slice is None else f" in slice {self.slice}")
+        name += "" if self.verdict is None else f" with verdict {self.verdict}"
+        return name + ("" if self.versus in (None, "versus") else f" from {self.versus}")
 
     @property
     def shifted(self) -> bool:
@@ -100,26 +136,22 @@ class RiskEstimate(Result):
         now = self.interval[1] - self.interval[0]
         if now <= width:
             return 0
-        if self.shifted or not math.isfinite(now + self.standard_error):
+        if self.shifted or not math.isfinite(now):
             return None
-        span = 2 * float(ndtri((1 + self.level) / 2))
-        labels = span**2 * self.variance_parts["labels"]
-        floor = span**2 * self.standard_error**2 - labels
-        # With s = labels now / labels then, the width is sqrt(labels s + floor) + caution s.
-        caution = max(now - self.fixed_width - span * self.standard_error, 0.0)
-        wanted = width - self.fixed_width
-        if wanted <= 0 or wanted**2 <= floor:
+
+        def excess(log_growth: float) -> float:
+            return self.uncertainty.with_labels(math.exp(log_growth)).width(self.level) - width
+
+        if excess(most := math.log(_MOST_GROWTH)) > 0:
             return None
-        linear, constant = labels + 2 * wanted * caution, wanted**2 - floor
-        root = math.sqrt(max(linear**2 - 4 * caution**2 * constant, 0.0))
-        growth = (linear + root) / (2 * constant)
+        growth = math.exp(brentq(excess, 0, most, xtol=1e-6)) if excess(0) > 0 else 1.0
         return max(math.ceil(self.n_labels * (growth - 1)), 1)
 
     def headline(self) -> str:
         if math.isnan(self.value):
             return f"{self.name} is unknown: no label bears on it"
         ends = self.labels_only_interval if self.shifted else self.interval
-        value, low, high = (_rounded(number, ends[1] - ends[0]) for number in (self.value, *ends))
+        value, low, high = rounded(self.value, *ends)
         text = f"{self.name} is {value} ({100 * self.level:g}% interval {low} to {high})"
         if self.shifted:
             return f"{text} for {self.population} only; unknown for the pool, which differs"
@@ -131,8 +163,16 @@ class RiskEstimate(Result):
         return pd.DataFrame([self._row()])
 
     def _row(self) -> dict[str, Any]:
-        named = ("metric", "for_class", "slice", "value")
-        further = ("standard_error", "labels_only", "n_labels", "effective_labels", "population")
+        extra = [name for name in ("q", "verdict", "versus") if getattr(self, name) is not None]
+        named = ("metric", "for_class", *extra, "slice", "value")
+        further = (
+            "standard_error",
+            "labels_only",
+            "uncorrected",
+            "n_labels",
+            "effective_labels",
+            "population",
+        )
         total = sum(self.variance_parts.values()) or math.nan
         return {
             **{name: getattr(self, name) for name in named},
@@ -149,50 +189,6 @@ class RiskEstimate(Result):
         return paragraphs + table
 
 
-@dataclass(frozen=True, repr=False, eq=False)
-class Estimates(Result):
-    """Several estimates from one table: iterate over them, or pick one with `get`."""
-
-    estimates: tuple[RiskEstimate, ...]
-
-    def __iter__(self) -> Iterator[RiskEstimate]:
-        return iter(self.estimates)
-
-    def __len__(self) -> int:
-        return len(self.estimates)
-
-    def get(
-        self, metric: str | None = None, *, for_class: Hashable = None, slice: Hashable = None
-    ) -> RiskEstimate:
-        """The one estimate of this metric, class and slice."""
-        found = [
-            estimate
-            for estimate in self
-            if metric in (None, estimate.metric)
-            and (estimate.for_class, estimate.slice) == (for_class, slice)
-        ]
-        if len(found) != 1:
-            names = ", ".join(estimate.name for estimate in self.estimates[:12])
-            raise InputError(f"{len(found)} estimates match. Name one of: {names}.")
-        return found[0]
-
-    @property
-    def notes(self) -> tuple[str, ...]:
-        """The notes that hold for every estimate."""
-        first = self.estimates[0].notes
-        return tuple(note for note in first if all(note in other.notes for other in self))
-
-    def headline(self) -> str:
-        more = f"\n... and {len(self) - 12} more" if len(self) > 12 else ""
-        return "\n".join(estimate.headline() for estimate in self.estimates[:12]) + more
-
-    def to_frame(self) -> pd.DataFrame:
-        return pd.DataFrame([estimate._row() for estimate in self])
-
-    def _repr_html_(self) -> str:
-        return self.to_frame().to_html(index=False, max_rows=60)
-
-
 def narrower(rewritten: Solution, supervised: Solution) -> Solution:
     """``rewritten``, with an interval that is never wider than the labels' own."""
     if rewritten.width < supervised.width:
@@ -200,11 +196,11 @@ def narrower(rewritten: Solution, supervised: Solution) -> Solution:
     if not supervised.interval[0] <= rewritten.value <= supervised.interval[1]:
         return supervised
     # Labels that happen to hold few rare events look precise just when their value is furthest off.
-    return replace(rewritten, interval=supervised.interval, wary_variance=supervised.wary_variance)
+    return replace(rewritten, uncertainty=supervised.uncertainty, better_value=rewritten.value)
 
 
 def describe(
-    estimand: Estimand,
+    mean: MeanLoss,
     solution: Solution,
     supervised: Solution,
     *,
@@ -212,51 +208,76 @@ def describe(
     controls: tuple[str, ...],
     n_pool: int,
     shift: ShiftTest | None,
+    random_labels: float | None = None,
 ) -> RiskEstimate:
-    """Put a solution beside the labels' own, and explain whatever is unusual about it."""
-    labels = len(estimand.labelled)
-    gain = supervised.wary_variance / solution.wary_variance if solution.wary_variance > 0 else 1.0
+    """Put a solution beside the labels' own, and explain whatever is unusual about it.
+
+    ``random_labels`` is how many simple random labels are as good as the labels alone.
+    """
+    labels, uncertainty, (low, high) = len(mean.labelled), solution.uncertainty, solution.interval
+    widths = np.diff([supervised.interval, (low, high)])[:, 0]
+    if not (np.isfinite(widths).all() and widths.all()):
+        widths = np.array([supervised.width, solution.width])
+    gain = float(widths[0] / widths[1]) ** 2 if np.isfinite(widths).all() and widths.all() else 1.0
+    variances = solution.variances
+    if uncertainty.back is not float and (variance := sum(variances.values())):
+        # Only the interval shows how the error carries over to the quantity's own scale.
+        scale = ((high - low) / (2 * ndtri((1 + level) / 2))) ** 2 / variance
+        variances = {name: part and part * scale for name, part in variances.items()}
     estimate = RiskEstimate(
         value=solution.value,
-        interval=solution.interval,
-        standard_error=math.sqrt(sum(solution.variances.values())),
+        interval=(low, high),
+        standard_error=math.sqrt(sum(variances.values())),
         level=level,
         coefficients=solution.coefficients.value,
         coefficient_spread=np.linalg.norm(solution.coefficients.influence, axis=0),
         controls=controls,
-        variance_parts=solution.variances,
-        effective_labels=labels * (gain if math.isfinite(gain) else 1.0),
+        variance_parts=variances,
+        effective_labels=(labels if random_labels is None else random_labels) * gain,
         labels_only=supervised.value,
         labels_only_interval=supervised.interval,
         n_labels=labels,
         n_pool=n_pool,
+        uncertainty=uncertainty,
         shift=shift,
     )
     if shift is not None and shift.failed:
         note = (
             f"{sentence(shift.headline())} The value describes the labelled rows only, and the "
-            "interval allows anything for the pool. Label a random sample of the pool and mark "
-            "the other labels as chosen, or for labels drawn class by class, check the class prior "
-            "and give it to estimate_risk."
+            "interval allows anything for the pool. If the labels were drawn at known rates, give "
+            "their strata or probability. Otherwise label a random sample of the pool and mark "
+            "the other labels as chosen, or for labels drawn class by class, give the class prior."
         )
-        return replace(estimate, interval=estimand.limits, population=LABELLED_ROWS, notes=(note,))
-    if math.isnan(solution.value):
-        return with_notes(estimate, "No label is of this class, so any value is possible.")
-    if not estimand.has_enough_units:
-        return with_notes(
-            estimate,
-            f"There are too few independent units for an interval ({estimand.units}, where at "
-            f"least {MIN_UNITS} are needed). Label more rows, from more groups or times.",
-        )
-    if gain < NOTICEABLE_GAIN:
-        return with_notes(estimate, f"The pool brings no gain: {_why_no_gain(estimand, estimate)}.")
-    return estimate
+        anything = replace(uncertainty, variance=math.inf)
+        estimate = replace(estimate, interval=anything.interval(level), uncertainty=anything)
+        return replace(estimate, population=LABELLED_ROWS, notes=(note,))
+    return with_notes(estimate, *_cautions(mean, estimate))
+
+
+def _cautions(mean: MeanLoss, estimate: RiskEstimate) -> list[str]:
+    if not mean.has_enough_units:
+        return [
+            f"There are too few independent units for an interval ({mean.units}, where at "
+            f"least {MIN_UNITS} are needed). Label more rows, from more groups or times."
+        ]
+    if mean.is_blind and mean.sampled < 1:
+        return ["Every label is the same, so nothing shows how far off another could be."]
+    if math.inf in estimate.uncertainty.surprises:
+        return [
+            "A few rows carry this figure, and larger ones may not have been labelled, so one end "
+            "of the interval is open. A quantile or the MAE is easier to pin down."
+        ]
+    if math.isinf(estimate.interval[1] - estimate.interval[0]):
+        return ["Too few labels lie beyond this quantile, so one end of the interval is open."]
+    if estimate.effective_labels < NOTICEABLE_GAIN * estimate.n_labels:
+        return [f"The pool brings no gain: {_why_no_gain(mean, estimate)}."]
+    return []
 
 
 def unknown(
-    limits: tuple[float, float], level: float, n_pool: int, shift: ShiftTest | None
+    limits: Pair, level: float, n_pool: int, shift: ShiftTest | None, reason: str
 ) -> RiskEstimate:
-    """The estimate for rows among which there is no random label."""
+    """The estimate of a quantity that no label bears on."""
     return RiskEstimate(
         value=math.nan,
         interval=limits,
@@ -271,8 +292,9 @@ def unknown(
         labels_only_interval=limits,
         n_labels=0,
         n_pool=n_pool,
+        uncertainty=Uncertainty(math.nan, limits),
         shift=shift,
-        notes=("No random label falls among these rows, so any value is possible.",),
+        notes=(reason,),
     )
 
 
@@ -280,26 +302,27 @@ def with_notes(estimate: RiskEstimate, *notes: str) -> RiskEstimate:
     return replace(estimate, notes=(*estimate.notes, *notes))
 
 
-def _why_no_gain(estimand: Estimand, estimate: RiskEstimate) -> str:
+def _why_no_gain(mean: MeanLoss, estimate: RiskEstimate) -> str:
     if not estimate.controls:
         if estimate.n_pool == 0:
             return "every row is labelled"
         return "there are too few independent rows, labelled or unlabelled, to measure its worth"
-    losses = estimand.labelled[:, 0]
+    losses = mean.labelled[:, 0]
     if np.unique(losses, return_counts=True)[1].max() >= max(0.95 * len(losses), len(losses) - 5):
         return "nearly all labels have the same outcome, which leaves little to predict"
     if estimate.variance_parts["prior"] > estimate.standard_error**2 / 2:
         return "the doubt is mostly about the class shares, and the pool does not reveal them"
-    if estimand.unit_size >= 2:
+    if mean.unit_size >= 2:
         return (
             "the doubt is mostly about how groups or periods differ, which the pool cannot settle"
         )
     return "what is known of a row without its label says little about its outcome"
 
 
-def _rounded(number: float, width: float) -> str:
-    """``number`` to the decimal that shows two digits of an interval's ``width``."""
+def rounded(value: float, low: float, high: float) -> list[str]:
+    """A value and its interval's ends, to the decimal that shows two digits of the width."""
+    width = high - low if math.isfinite(high - low) else 2 * min(value - low, high - value)
     decimals = (
         max(1 - math.floor(math.log10(width)), 2 * (width <= 1)) if 0 < width < math.inf else 3
     )
-    return f"{number:.{decimals}f}" if decimals <= 8 else f"{number:.4g}"
+    return [f"{x:.{decimals}f}" if decimals <= 8 else f"{x:.4g}" for x in (value, low, high)]

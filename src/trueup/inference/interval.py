@@ -1,93 +1,121 @@
-"""An interval for a mean or a ratio that stays honest when the deciding events are rare.
+"""A score interval for a mean, which stays honest when the deciding events are rare.
 
-The units get independent exponential weights (the Bayesian bootstrap). For each end, one more
-unit is added that is as surprising as the data allow in that direction. For 0/1 losses and no
-control, this is the Clopper-Pearson interval, to within a three-moment approximation.
+A value is kept if the estimate lies within z standard errors of it, where the standard error is
+the one that this value would bring. For 0/1 losses and no control, that is Wilson's interval.
 """
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
-from scipy.optimize import brentq
-from scipy.special import gammaincc, ndtr
+from scipy.special import stdtrit
 
 from trueup.arrays import Floats
 
+type Pair = tuple[float, float]
+
+# Beyond this Pareto shape, a sample's mean says little about the mean (Vehtari et al., 2024).
+HEAVY_TAIL = 0.7
+_FEWEST_IN_TAIL = 10
+# Where the variance falls, a score interval stops too soon. The likelihood ratio's goes on as if it
+# fell at this share of the rate.
+_FALLING = 2 / 3
+# At 90%, this share of one event gives a lone event the exact Poisson bound.
+_LONE_EVENT = 3**-0.5
+
 
 @dataclass(frozen=True)
-class Ratio:
-    """An estimate ``sum(numerators) / sum(denominators)`` over independent units.
+class Uncertainty:
+    """An estimate, and all that its interval at any level depends on. Pairs are (below, above).
 
     Attributes
     ----------
-    numerators, denominators : (G,)
-    other_variance
-        Error that the units' spread does not show, on the scale of the numerators' sum.
+    variance, other_variance
+        From the labels, and from what no label changes: the pool and the class prior.
+    slope
+        How fast the labels' variance grows with the true value: their skew.
     surprises
-        The low and the high value that the added unit takes.
-    surprise_weight
-        The added unit's denominator.
+        How far one unforeseen label would move the estimate; infinite under a heavy tail.
+    extremes
+        How far the estimate would move without its most extreme unit.
+    heaviest
+        For a mean of bounded values, the weight of the heaviest, which caps the variance.
+    freedom
+        Degrees of freedom of the variance.
+    slack
+        What skipped rows add to each side.
+    sampled
+        The labels' share of the rows, if the estimate is for these rows alone.
+    back
+        From the scale of these figures to that of the quantity; it may reverse their order.
     """
 
-    numerators: Floats
-    denominators: Floats
-    other_variance: float
-    surprises: tuple[float, float]
-    surprise_weight: float
+    value: float
+    limits: Pair
+    variance: float = math.inf
+    other_variance: float = 0.0
+    slope: float = 0.0
+    surprises: Pair = (0.0, 0.0)
+    extremes: Pair = (0.0, 0.0)
+    heaviest: float = math.inf
+    freedom: float = math.inf
+    slack: Pair = (0.0, 0.0)
+    sampled: float = 0.0
+    back: Callable[[float], float] = float
+
+    def interval(self, level: float) -> Pair:
+        low, high = self.limits if self.back is float else (-math.inf, math.inf)
+        if math.isfinite(self.value + self.variance):
+            z = float(stdtrit(self.freedom, (1 + level) / 2))
+            low = max(self.limits[0], self.value - self._reach(0, z))
+            high = min(self.limits[1], self.value + self._reach(1, z))
+        ends = self.back(low), self.back(high)
+        return min(ends), max(ends)
+
+    def width(self, level: float) -> float:
+        low, high = self.interval(level)
+        return high - low
+
+    def _reach(self, side: int, z: float) -> float:
+        """The largest d with d² ≤ z² V(d), where V(d) is the variance were the truth d away."""
+        sign = 2 * side - 1
+        slope = sign * self.slope
+        reach = max(
+            _root(z, self.variance + self.other_variance, max(slope, _FALLING * slope)),
+            # Even if no label shows it, a shift by d takes d over the surprise's size in events.
+            _root(z, self.other_variance, self.surprises[side]),
+        )
+        behind, ahead = (abs(self.value - self.limits[each]) for each in (1 - side, side))
+        if math.isfinite(weight := self.heaviest + 0 * (behind + ahead)):
+            # No values between two limits vary more than those at the limits (Bhatia and Davis).
+            capped = _root(z, weight * behind * ahead, weight * (ahead - behind), weight)
+            reach = min(reach, capped)
+        return max(reach, z * _LONE_EVENT * self.extremes[side]) + self.slack[side]
+
+    def with_labels(self, times: float) -> Self:
+        """What to expect from so many times as many labels, drawn like these."""
+        factor = max(1 / times - self.sampled, 0.0) / (1 - self.sampled or 1.0)
+        return replace(
+            self,
+            variance=self.variance * factor,
+            slope=self.slope * factor,
+            surprises=(self.surprises[0] * factor, self.surprises[1] * factor),
+            extremes=(self.extremes[0] * factor, self.extremes[1] * factor),
+            heaviest=self.heaviest * factor,
+            freedom=(self.freedom + 1) * times - 1,
+        )
 
 
-def interval(
-    ratio: Ratio, value: float, level: float, limits: tuple[float, float]
-) -> tuple[float, float]:
-    """The values around ``value``, and within ``limits``, that the data do not rule out."""
-    # Centring first keeps the power sums accurate for a mean far from zero.
-    terms, weights = ratio.numerators - value * ratio.denominators, ratio.denominators
-    sums = [
-        [math.comb(power, k) * float(terms ** (power - k) @ weights**k) for k in range(power + 1)]
-        for power in (1, 2, 3)
-    ]
-    scale = math.sqrt(max(sums[1][0] + ratio.other_variance, 0.0))
-
-    def end(sign: int, surprise: float, limit: float) -> float:
-        def excess_chance(distance: float) -> float:
-            """The chance that the reweighted ratio lies further out than this, less the tail."""
-            shift = sign * distance
-            added = ratio.surprise_weight * (surprise - value - shift)
-            mean, squares, cubes = (
-                sum(c * (-shift) ** k for k, c in enumerate(row)) + added ** (power + 1)
-                for power, row in enumerate(sums)
-            )
-            variance = squares + ratio.other_variance
-            return _chance_positive(sign * mean, variance, sign * 2 * cubes) - (1 - level) / 2
-
-        room = abs(limit - value)
-        near, far = 0.0, min(scale + ratio.surprise_weight * abs(surprise - value), room)
-        while far > 0 and excess_chance(far) > 0:
-            if far >= room:
-                return limit
-            near, far = far, min(2 * far, room)
-        if far == 0 or excess_chance(near) <= 0:
-            return value
-        return value + sign * brentq(excess_chance, near, far, xtol=1e-7 * far)
-
-    return end(-1, ratio.surprises[0], limits[0]), end(1, ratio.surprises[1], limits[1])
+def _root(z: float, constant: float, linear: float, falling: float = 0.0) -> float:
+    """The positive d with d² = z² (constant + linear d - falling d²)."""
+    half = linear / 2
+    scale = 1 / z**2 + falling
+    return (half + math.sqrt(half**2 + scale * constant)) / scale
 
 
-def _chance_positive(mean: float, variance: float, third_cumulant: float) -> float:
-    """P(X > 0) for the shifted gamma law with these three cumulants."""
-    if variance <= 0:
-        return float(mean > 0)
-    z, skew = mean / math.sqrt(variance), third_cumulant / variance**1.5
-    if abs(skew) < 1e-3:
-        return float(ndtr(z))
-    # No sum of exponentials is more skewed than a single one.
-    shape = max(4 / skew**2, 1.0)
-    tail = float(gammaincc(shape, max(shape - math.copysign(1, skew) * z * math.sqrt(shape), 0.0)))
-    return tail if skew > 0 else 1 - tail
-
-
-def surprise_sizes(residuals: Floats, possible: Floats, chances: Floats) -> tuple[float, float]:
+def surprise_sizes(residuals: Floats, possible: Floats, chances: Floats) -> Pair:
     """How far below and above its prediction a row's loss lands, when it matters to the variance.
 
     Each is the mean size of the residuals on that side, weighted by their squares. Residuals
@@ -100,3 +128,19 @@ def surprise_sizes(residuals: Floats, possible: Floats, chances: Floats) -> tupl
         float(weights[side] @ np.abs(values[side]) / (weights[side].sum() or 1.0)) for side in sides
     )
     return below, above
+
+
+def upper_tail(values: Floats) -> Pair:
+    """The Pareto shape of the largest values, and how far past the largest a new record would lie.
+
+    The tail is fitted by probability-weighted moments (Hosking and Wallis, 1987).
+    """
+    ordered = np.sort(values)
+    start = ordered[-1 - min(len(values) // 5, round(3 * math.sqrt(len(values))))]
+    excess = ordered[ordered > start] - start
+    if len(excess) < _FEWEST_IN_TAIL:
+        return 0.0, 0.0
+    mean = excess.mean()
+    weighted = np.mean(excess * (1 - (np.arange(1, len(excess) + 1) - 0.35) / len(excess)))
+    shape = float(2 - mean / (mean - 2 * weighted))
+    return shape, max(float(mean + shape * excess[-1] / (1 - shape)), 0.0)

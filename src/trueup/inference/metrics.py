@@ -1,183 +1,242 @@
-"""Each metric as the mean of a loss (or a ratio of two), with controls that predict that loss."""
+"""The metrics that `evaluate` knows by name, each as an estimand of a sample."""
 
-import math
-from collections.abc import Hashable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from trueup.arrays import Bools, Floats, Ints
-
-CLASSIFICATION_METRICS = (
-    "accuracy", "error_rate", "log_loss", "brier", "class_share", "precision", "recall",
-)  # fmt: skip
-PER_CLASS_METRICS = ("class_share", "precision", "recall")
-REGRESSION_METRICS = ("mean", "bias", "mse")
-# These are about the labels, so they need no f0 and describe rows that lack it too.
-LABEL_METRICS = ("class_share", "mean")
+from trueup.errors import InputError
+from trueup.inference.agreement import (
+    AreaUnderCurve,
+    Correlation,
+    Kappa,
+    MacroF1,
+    Spearman,
+    WeightedKappa,
+)
+from trueup.inference.cases import Cases
+from trueup.inference.control import filled
+from trueup.inference.estimands import Difference, Estimand, Mean, Quantile, Share
+from trueup.inputs.classes import MATRIX, VERDICT, ClassEncoder
+from trueup.inputs.sample import Sample
 
 SMALLEST_PROBABILITY = float(np.finfo(float).eps)
-_CORRECTED = "the corrected model's expected loss"
+MAX_CONFUSED_CLASSES = 30
 
-
-@dataclass(frozen=True)
-class Loss:
-    """A loss on every row.
-
-    Attributes
-    ----------
-    observed : (rows,)
-        NaN without a label.
-    possible : (rows, J)
-        Its value under each outcome that the label could have.
-    controls : (rows, p)
-        The first is the corrected model's forecast of the loss.
-    """
-
-    observed: Floats
-    possible: Floats
-    controls: Floats
-
-    def __getitem__(self, rows: Bools | Ints) -> Loss:
-        return Loss(self.observed[rows], self.possible[rows], self.controls[rows])
-
-    def less(self, other: Loss, times: float = 1.0) -> Loss:
-        return Loss(
-            self.observed - times * other.observed,
-            self.possible - times * other.possible,
-            self.controls - times * other.controls,
-        )
+# A name, or a function from labels and f0 to each row's loss.
+type Metric = str | Callable[[Any, Any], Any]
 
 
 @dataclass(frozen=True)
 class Quantity:
-    """The mean of ``loss`` over ``rows``, divided by that of ``denominator`` if there is one.
+    """An estimand over some ``rows``, with the fields that name each of its estimates.
 
-    ``chances`` (rows, J) are the corrected model's probabilities of the outcomes.
+    With ``position``, its cases are that class against the rest.
     """
 
-    metric: str
-    loss: Loss
-    controls: tuple[str, ...]
-    chances: Floats
-    limits: tuple[float, float]
+    estimand: Estimand
     rows: Bools
-    denominator: Loss | None = None
-    for_class: Hashable = None
-
-    def __getitem__(self, rows: Bools) -> Quantity:
-        return replace(
-            self,
-            loss=self.loss[rows],
-            denominator=self.denominator and self.denominator[rows],
-            chances=self.chances[rows],
-            rows=self.rows[rows],
-        )
+    names: Sequence[dict[str, Any]]
+    position: int | None = None
+    is_about_labels: bool = False
 
 
 @dataclass(frozen=True)
-class Classification:
-    """Labels (-1 in the pool) and, as (rows, classes) probabilities, the black boxes and the
-    corrected model. Rows that lack a black box are filled in, and false in ``has_f0``."""
+class BlackBox:
+    """One black box's output on every row; filled in where it is not ``present``."""
 
-    labels: Ints
-    black_boxes: tuple[Floats, ...]
-    corrected: Floats
-    has_f0: Bools
+    output: Floats
+    present: Bools
+    encoder: ClassEncoder | None
+    name: Hashable = field(default=None)
 
-    def quantity(self, metric: str, position: int | None = None, name: Hashable = None) -> Quantity:
-        """``metric`` of f0, less that of the second black box if there is one."""
-        labels, forecasts = self.labels, [self.corrected, *self.black_boxes]
-        rows = self.has_f0 | (metric in LABEL_METRICS)
-        compared = self.black_boxes[:1] if metric in LABEL_METRICS else self.black_boxes
-        if position is None:
-            matrices = [_loss_matrix(metric, f0) for f0 in compared]
-            limits = (0.0, max(1.0, *(float(matrix.max()) for matrix in matrices)))
-        else:
-            # One class against the rest, so that the work does not grow with the classes.
-            labels = np.where(labels < 0, -1, labels == position)
-            forecasts = [np.column_stack([1 - p[:, position], p[:, position]]) for p in forecasts]
-            says_so = [(f0.argmax(axis=1) == position) & rows for f0 in compared]
-            weights = [_class_weights(metric, said, rows, len(compared)) for said in says_so]
-            matrices, limits = [np.outer(weight, [0.0, 1.0]) for weight in weights], (0.0, 1.0)
-            if metric == "precision":
-                rows = rows & all(said.any() for said in says_so)
-                rows = says_so[0] if len(compared) == 1 else rows
+    @classmethod
+    def all_of(cls, sample: Sample) -> list[BlackBox]:
+        named = [("f0", sample.class_encoder), *(sample.rivals or {}).items()]
+        return [
+            cls(filled(box), ~np.isnan(box if box.ndim == 1 else box[:, 0]), encoder, name)
+            for box, (name, encoder) in zip(sample.black_boxes, named, strict=True)
+        ]
 
-        def loss_of(matrix: Floats) -> Loss:
-            observed = np.where(labels < 0, np.nan, matrix[np.arange(len(labels)), labels])
-            expected = [np.einsum("ij,ij->i", matrix, forecast) for forecast in forecasts]
-            return Loss(observed, matrix, np.column_stack(expected))
+    @cached_property
+    def verdicts(self) -> Ints:
+        return self.output.argmax(axis=1)
 
-        loss = loss_of(matrices[0])
-        if len(matrices) == 2:
-            loss, limits = loss.less(loss_of(matrices[1])), (-limits[1], limits[1])
-        members = loss_of(np.tile([0.0, 1.0], (len(labels), 1))) if metric == "recall" else None
-        names = (_CORRECTED, "f0's expected loss", "the other black box's expected loss")
-        return Quantity(
-            metric, loss, names[: len(forecasts)], forecasts[0], limits, rows, members, name
+    def at(self, cases: Cases) -> Floats:
+        found = self.output[cases.rows]
+        return found[:, None] if found.ndim == 1 else found
+
+    def says(self, position: int, cases: Cases) -> Floats:
+        return 1.0 * (self.verdicts[cases.rows, None] == position)
+
+    def is_right(self, cases: Cases) -> Floats:
+        return 1.0 * (self.verdicts[cases.rows, None] == cases.outcomes)
+
+
+def _brier(f0: Floats) -> Floats:
+    # With two classes the usual score counts one of the two equal terms.
+    return ((f0**2).sum(axis=1, keepdims=True) - 2 * f0 + 1) / (2 if f0.shape[1] == 2 else 1)
+
+
+def _outcomes(cases: Cases) -> Floats:
+    return cases.outcomes
+
+
+def _hits(f0: BlackBox, position: int) -> Callable[[Cases], Floats]:
+    return lambda cases: f0.says(position, cases) * cases.outcomes
+
+
+_OF_NUMBERS: dict[str, Callable[[BlackBox], Estimand]] = {
+    "bias": lambda f0: Mean(lambda cases: f0.at(cases) - cases.outcomes),
+    "mse": lambda f0: Mean(lambda cases: (f0.at(cases) - cases.outcomes) ** 2, least=0.0),
+    "mae": lambda f0: Mean(lambda cases: np.abs(f0.at(cases) - cases.outcomes), least=0.0),
+    "correlation": lambda f0: Correlation(f0.output),
+    "spearman": lambda f0: Spearman(f0.output),
+    "kappa": lambda f0: WeightedKappa(f0.output),
+}
+_OF_CLASSES: dict[str, Callable[[BlackBox], Estimand]] = {
+    "accuracy": lambda f0: Mean(f0.is_right),
+    "error_rate": lambda f0: Mean(lambda cases: 1 - f0.is_right(cases)),
+    "log_loss": lambda f0: Mean(lambda c: -np.log(np.maximum(f0.at(c), SMALLEST_PROBABILITY))),
+    "brier": lambda f0: Mean(lambda cases: _brier(f0.at(cases))),
+    "macro_f1": lambda f0: MacroF1(f0.verdicts),
+    "kappa": lambda f0: Kappa(f0.verdicts),
+}
+_OF_EACH_CLASS: dict[str, Callable[[BlackBox, int], Estimand]] = {
+    "precision": lambda f0, k: Share(_hits(f0, k), lambda cases: f0.says(k, cases)),
+    "recall": lambda f0, k: Share(_hits(f0, k), _outcomes),
+    "f1": lambda f0, k: Share(_hits(f0, k), lambda c: (f0.says(k, c) + c.outcomes) / 2),
+    "auc": lambda f0, k: AreaUnderCurve(f0.output[:, k]),
+}
+PAIRWISE_METRICS = ("win_rate", "strength")
+# These are about the labels, so they need no f0 and describe rows that lack it too.
+LABEL_METRICS = ("class_share", "mean", "quantile", *PAIRWISE_METRICS)
+PER_CLASS_METRICS = ("class_share", *_OF_EACH_CLASS, "confusion")
+CLASSIFICATION_METRICS = (*_OF_CLASSES, *PER_CLASS_METRICS)
+REGRESSION_METRICS = ("mean", "quantile", *_OF_NUMBERS)
+
+
+def quantities(
+    sample: Sample, metric: Metric, for_class: Hashable, levels: Sequence[float]
+) -> Iterator[Quantity]:
+    """What ``metric`` asks for: of the labels, of f0, or of f0 less each other black box."""
+    everyone = np.ones(len(sample), dtype=bool)
+    if metric == "mean":
+        mean = _mean_label(sample)
+        yield Quantity(mean, everyone, [{"metric": metric}], is_about_labels=True)
+    elif metric == "quantile":
+        for q in levels:
+            yield Quantity(Quantile(q), everyone, [{"metric": metric, "q": q}], None, True)
+    elif metric == "class_share":
+        for position, name in _classes(sample, for_class).items():
+            names = {"metric": metric, "for_class": name}
+            yield Quantity(Mean(_outcomes), everyone, [names], position, is_about_labels=True)
+    else:
+        f0, *rivals = BlackBox.all_of(sample)
+        own = list(of_black_box(sample, metric, f0, for_class))
+        yield from [] if rivals else own
+        for rival in rivals:
+            others = of_black_box(sample, metric, rival, for_class)
+            for first, second in zip(own, others, strict=True):
+                yield replace(
+                    first,
+                    estimand=Difference(first.estimand, second.estimand),
+                    rows=f0.present & rival.present,
+                    names=[first.names[0] | {"is_difference": True, "versus": rival.name}],
+                )
+
+
+def of_black_box(
+    sample: Sample, metric: Metric, f0: BlackBox, for_class: Hashable = None
+) -> Iterator[Quantity]:
+    if callable(metric):
+        name = getattr(metric, "__name__", "loss").replace("<lambda>", "loss")
+        yield Quantity(Mean(_OwnLoss(metric, f0)), f0.present, [{"metric": name}])
+        return
+    if metric not in PER_CLASS_METRICS:
+        estimand = (_OF_NUMBERS if f0.encoder is None else _OF_CLASSES)[metric](f0)
+        names: dict[str, Any] = {"metric": metric}
+        if isinstance(estimand, WeightedKappa):
+            names["notes"] = (
+                "The labels are read as ratings, so kappa weighs a disagreement by its square. "
+                "For classes without an order, pass classes=.",
+            )
+        yield Quantity(estimand, f0.present, [names])
+        return
+    classes = _classes(sample, for_class)
+    if metric == "auc" and for_class is None and len(classes) == 2:
+        classes = {1: None}  # the two classes' areas are the same
+    if metric == "confusion" and len(sample.classes) > MAX_CONFUSED_CLASSES:
+        raise InputError(
+            f"There are {len(sample.classes):,} classes, and the confusion matrix takes "
+            f"{MAX_CONFUSED_CLASSES}. Ask for precision and recall, or merge classes."
         )
+    for position, name in classes.items():
+        names = {"metric": metric, "for_class": name}
+        if metric == "confusion":
+            for said, verdict in _classes(sample, None).items():
+                cell = Mean(_hits(f0, said))
+                yield Quantity(cell, f0.present, [names | {"verdict": verdict}], position)
+        else:
+            # The pool shows exactly which rows a precision is about.
+            rows = f0.present & (f0.verdicts == position if metric == "precision" else True)
+            yield Quantity(_OF_EACH_CLASS[metric](f0, position), rows, [names], position)
 
 
-def _loss_matrix(metric: str, f0: Floats) -> Floats:
-    if metric == "log_loss":
-        return -np.log(np.maximum(f0, SMALLEST_PROBABILITY))
-    if metric == "brier":
-        # With two classes the usual score counts one of the two equal terms.
-        return ((f0**2).sum(axis=1, keepdims=True) - 2 * f0 + 1) / (2 if f0.shape[1] == 2 else 1)
-    right = f0.argmax(axis=1)[:, None] == np.arange(f0.shape[1])
-    return 1.0 * (right if metric == "accuracy" else ~right)
+def _mean_label(sample: Sample) -> Estimand:
+    if sample.class_encoder is None:
+        return Mean(_outcomes)
+    values = pd.to_numeric(pd.Series(sample.classes), errors="coerce").to_numpy(float)
+    if np.isnan(values).any():
+        raise InputError(
+            f"The labels are classes such as {sample.classes[0]!r}, which have no mean. "
+            "Ask for class_share."
+        )
+    return Mean(lambda cases: np.broadcast_to(values, cases.outcomes.shape))
 
 
-def _class_weights(metric: str, said: Bools, rows: Bools, compared: int) -> Floats:
-    """What a row adds to the metric if it is of the class."""
-    if metric == "class_share":
-        return np.ones(len(said))
-    if metric == "precision" and compared == 2:
-        # Two precisions are means over different rows, whose shares the pool gives.
-        return said * rows.sum() / max(int(said.sum()), 1)
-    return 1.0 * said
+def _classes(sample: Sample, for_class: Hashable) -> dict[int, Hashable]:
+    names = sample.classes.tolist()
+    if sample.class_encoder is None or for_class is None:
+        return dict(enumerate(names))
+    wanted = pd.Series([for_class], name="for_class")
+    position = int(sample.class_encoder.codes(wanted, "Name one of them.")[0])
+    if position < 0:
+        raise InputError("for_class is empty. Name a class, or leave it out for all of them.")
+    return {position: names[position]}
 
 
 @dataclass(frozen=True)
-class Regression:
-    """Labels (NaN in the pool), the black boxes, and the corrected model's mean and variance.
+class _OwnLoss:
+    """A user's function of the labels and f0, called once for each outcome."""
 
-    Rows that lack a black box are filled in, and false in ``has_f0``.
-    """
+    function: Callable[[Any, Any], Any]
+    f0: BlackBox
 
-    labels: Floats
-    black_boxes: tuple[Floats, ...]
-    corrected: Floats
-    variance: Floats
-    has_f0: Bools
-
-    def quantity(self, metric: str) -> Quantity:
-        """``metric`` of f0, less that of the second black box if there is one."""
-        f0 = self.black_boxes[0]
-        residuals = self.labels - f0
-        # A number has no worst case, so the most extreme errors seen stand in for one.
-        outcomes = f0[:, None] + [np.nanmin(residuals), 0.0, np.nanmax(residuals)]
-        if metric == "mse":
-            losses = [self._squared_error(black_box, outcomes) for black_box in self.black_boxes]
-            names: tuple[str, ...] = (_CORRECTED, "the corrected model's variance")
-        else:
-            y = Loss(self.labels, outcomes, np.column_stack([self.corrected, f0]))
-            losses = [_from(black_box, y) for black_box in self.black_boxes]
-            losses, names = [y] if metric == "mean" else losses, (_CORRECTED, "f0")
-        loss = losses[0] if len(losses) == 1 else losses[0].less(losses[1])
-        limits = (0.0 if metric == "mse" and len(losses) == 1 else -math.inf, math.inf)
-        rows = self.has_f0 | (metric in LABEL_METRICS)
-        return Quantity(metric, loss, names, np.zeros(outcomes.shape), limits, rows)
-
-    def _squared_error(self, f0: Floats, outcomes: Floats) -> Loss:
-        controls = np.column_stack([(self.corrected - f0) ** 2 + self.variance, self.variance])
-        return Loss((self.labels - f0) ** 2, (outcomes - f0[:, None]) ** 2, controls)
-
-
-def _from(f0: Floats, y: Loss) -> Loss:
-    """f0 less the label. The second control stays f0, which may predict its own error."""
-    controls = np.column_stack([f0 - y.controls[:, 0], f0])
-    return replace(
-        y, observed=f0 - y.observed, possible=f0[:, None] - y.possible, controls=controls
-    )
+    def __call__(self, cases: Cases) -> Floats:
+        output, labels = self.f0.output[cases.rows], cases.outcomes
+        if (encoder := self.f0.encoder) is not None:
+            labels = encoder.classes[labels.astype(int)]
+            if encoder.form != MATRIX:
+                said = encoder.classes[self.f0.verdicts[cases.rows]]
+                output = said if encoder.form == VERDICT else output[:, 1]
+        with np.errstate(all="ignore"):
+            columns = [np.asarray(self.function(y, output), dtype=float) for y in labels.T]
+        if columns[0].shape != (len(cases),):
+            raise InputError(
+                f"The loss function must give one number for each of the {len(cases):,} rows, but "
+                f"its result has the shape {columns[0].shape}. Leave the averaging to trueup."
+            )
+        losses = np.column_stack(columns)
+        seen = cases.at_labels(losses)
+        if (broken := (cases.observed >= 0) & ~np.isfinite(seen)).any():
+            raise InputError(
+                f"The loss function gives {seen[broken][0]} for the label in row "
+                f"{cases.rows[broken][0]}, counting from 0. Every label needs a finite loss."
+            )
+        # An outcome that no label has only serves as a control, for which any number is valid.
+        return np.where(np.isfinite(losses), losses, np.nanmean(seen))

@@ -2,7 +2,8 @@
 
 Each row carries a vector z: first its loss, which only labelled rows have, then p controls, which
 every row has. For coefficients a, the estimate is the labelled mean of the loss plus a times the
-controls' gap (pool mean less labelled mean). Its mean squared error is a quadratic form in (1, -a).
+controls' gap: how far their labelled mean falls short. Its mean squared error is a quadratic form
+in (1, -a).
 """
 
 from dataclasses import dataclass, replace
@@ -10,7 +11,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.sparse import csr_array
 
-from trueup.arrays import Bools, Floats, Ints
+from trueup.arrays import Floats, Ints
+
+# Up to here, summing column by column is quicker than building a sparse matrix.
+_FEW_COLUMNS = 8
 
 
 @dataclass(frozen=True)
@@ -22,7 +26,7 @@ class Moments:
     labelled_mean : (1 + p,)
         The labels' estimate of the mean of z.
     gap : (p,)
-        The controls' mean over the pool less their labelled mean; zero on average.
+        The controls' mean over the pool, or all rows, less their labelled mean; zero on average.
     shares : (G,)
         Each unit's weight in `labelled_mean`.
     deviations : (G, 1 + p)
@@ -68,50 +72,10 @@ def error(matrix: Floats, coefficients: Floats) -> float:
 
 def unit_totals(values: Floats, units: Ints, count: int) -> Floats:
     """The sum of ``values`` (rows, ...) within each unit 0..count-1."""
+    if values.ndim == 2 and 0 < values.shape[1] <= _FEW_COLUMNS:
+        return np.column_stack([np.bincount(units, column, count) for column in values.T])
     rows = np.arange(len(units))
     return csr_array((np.ones(len(units)), (units, rows)), (count, len(units))) @ values
-
-
-def random_moments(losses: Floats, controls: Floats, labelled: Bools, units: Ints) -> Moments:
-    """Moments for labels drawn at random, with no outside knowledge of the class shares.
-
-    Parameters
-    ----------
-    losses : (n,)
-        The loss of each labelled row.
-    controls : (rows, p)
-    labelled, units : (rows,)
-        Rows in one unit may depend on one another, whether labelled or not.
-    """
-    z = np.column_stack([losses, controls[labelled]])
-    pool = controls[~labelled]
-    pool_mean = pool.mean(axis=0) if len(pool) else z[:, 1:].mean(axis=0)
-    count = units.max() + 1
-    shares = np.bincount(units[labelled], minlength=count) / len(z)
-    seen = shares > 0
-    deviations = unit_totals(z - z.mean(axis=0), units[labelled], count)[seen] / len(z)
-    in_pool = unit_totals(pool - pool_mean, units[~labelled], count) / max(len(pool), 1)
-    peers = int(seen.sum())
-    # A unit with rows on both sides moves both means, and in the gap the two moves offset.
-    noise = deviations - np.pad(in_pool[seen], [(0, 0), (1, 0)])
-    from_pool = in_pool[~seen].T @ in_pool[~seen]
-    if 0 < len(pool) < len(z):
-        # A small pool may lack the rare rows that make it noisy; the labelled rows show them.
-        spread = z[:, 1:] - z[:, 1:].mean(axis=0)
-        from_pool += _positive_part(spread.T @ spread / len(z) / len(pool) - in_pool.T @ in_pool)
-    nothing = np.zeros((z.shape[1], z.shape[1]))
-    return Moments(
-        labelled_mean=z.mean(axis=0),
-        gap=pool_mean - z[:, 1:].mean(axis=0),
-        shares=shares[seen],
-        deviations=deviations,
-        noise=noise * np.sqrt(peers / max(peers - 1, 1)),
-        peers=np.full(peers, peers),
-        thin=nothing,
-        pool=np.pad(from_pool, (1, 0)),
-        prior=nothing,
-        prior_noise=nothing,
-    )
 
 
 def crossed(first: Moments, second: Moments, by_row: Moments) -> Moments:
@@ -119,10 +83,10 @@ def crossed(first: Moments, second: Moments, by_row: Moments) -> Moments:
 
     This is two-way clustering: the second kind adds what it has beyond independent rows.
     """
-    return replace(first, thin=_positive_part(second.total - by_row.total))
+    return replace(first, thin=first.thin + positive_part(second.total - by_row.total))
 
 
-def _positive_part(matrix: Floats) -> Floats:
+def positive_part(matrix: Floats) -> Floats:
     sizes, axes = np.linalg.eigh(matrix)
     return axes * sizes.clip(0) @ axes.T
 

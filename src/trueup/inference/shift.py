@@ -95,46 +95,52 @@ def random_sample_test(
     labelled: Bools,
     partitions: Sequence[Ints],
     strata: Ints | None = None,
+    chances: Floats | None = None,
+    counts: Floats | None = None,
 ) -> ShiftTest:
     """Could the ``labelled`` rows be a random sample, of rows or of any partition's units?
 
     With ``strata`` (numbered from 0), each stratum may have been sampled at its own rate.
+    With ``chances``, each labelled row weighs one over its own, and each row of a thinned table
+    has to come with the ``counts`` of rows that it stands for.
     """
-    from statsmodels.stats.multitest import multipletests
-
     names, columns = _bounded(features)
     if not names or labelled.all():
         return ShiftTest(1.0, "")
     # The normal approximation is only as good as the smaller side.
-    side = labelled if labelled.mean() <= 0.5 else ~labelled
+    side = labelled if labelled.mean() <= 0.5 or chances is not None else ~labelled
+    weights = np.ones(side.sum()) if chances is None else 1 / chances[side]
     strata = np.zeros(len(side), dtype=int) if strata is None else strata
-    sizes = np.maximum(np.bincount(strata), 1)
-    columns = columns - (unit_totals(columns, strata, len(sizes)) / sizes[:, None])[strata]
-    p_values = np.max([_mean_p_values(columns, side, units) for units in partitions], axis=0)
+    counts = np.ones(len(side)) if counts is None else counts
+    sizes = np.maximum(np.bincount(strata, counts), 1)
+    means = unit_totals(columns * counts[:, None], strata, len(sizes)) / sizes[:, None]
+    centred, weights = columns - means[strata], weights / weights.sum()
+    p_values = np.max([_mean_p_values(centred, side, weights, u) for u in partitions], axis=0)
     worst = int(p_values.argmin())
-    adjusted = multipletests(p_values, method="bonferroni")[1]
-    return ShiftTest(float(adjusted[worst]), f"they differ in {names[worst]}")
+    bonferroni = min(float(p_values[worst]) * len(names), 1.0)
+    return ShiftTest(bonferroni, f"they differ in {names[worst]}")
 
 
-def _mean_p_values(centred: Floats, side: Bools, units: Ints) -> Floats:
+def _mean_p_values(centred: Floats, side: Bools, weights: Floats, units: Ints) -> Floats:
     units = np.unique(units, return_inverse=True)[1]
     count = int(units.max()) + 1
-    shares = np.bincount(units[side], minlength=count) / side.sum()
+    shares = np.bincount(units[side], weights, count)
     seen = np.count_nonzero(shares)
     if seen < 2:
         return np.ones(centred.shape[1])
-    mean = centred[side].mean(axis=0)
-    own = unit_totals(centred[side] - mean, units[side], count) / side.sum()
+    mean = weights @ centred[side]
+    own = unit_totals(weights[:, None] * (centred[side] - mean), units[side], count)
     sizes = np.bincount(units)
     unit_means = (unit_totals(centred, units, count) / sizes[:, None])[units]
     within = ((centred - unit_means) ** 2).sum(axis=0) / max(len(units) - count, 1)
     # Which units were drawn adds noise, and so does which of their rows were.
     implied = shares @ shares * (unit_means**2).mean(axis=0)
-    implied += within * np.sum(shares / side.sum() - shares**2 / sizes)
+    implied += within * (weights @ weights - np.sum(shares**2 / sizes))
     # The sample's own variance fails when it lacks a rare kind of row, and the variance that the
     # whole table implies fails when it has a few too many. The larger is safe in both cases.
     variance = np.maximum((own**2).sum(axis=0) * seen / (seen - 1), implied)
-    return 2 * stdtr(seen - 1, -np.abs(mean) / np.sqrt(variance * (1 - side.mean()) + 1e-12))
+    unsampled = 1 - 1 / (weights @ weights * len(side))
+    return 2 * stdtr(seen - 1, -np.abs(mean) / np.sqrt(variance * max(unsampled, 0) + 1e-12))
 
 
 def mixture_test(

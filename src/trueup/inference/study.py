@@ -1,143 +1,242 @@
-"""Estimating a quantity from one table, whatever its groups, chosen labels and skipped rows."""
+"""Estimating a quantity from one table, whatever its design, chosen labels and skipped rows."""
 
 import math
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
-from trueup.arrays import Bools, Ints
-from trueup.inference.coefficients import NEAR_CENTRE, shrunk
+from trueup.arrays import Floats, Ints
+from trueup.inference.cases import Cases
+from trueup.inference.coefficients import NEAR_CENTRE, Coefficients, shrunk
+from trueup.inference.design import Design
+from trueup.inference.estimands import Estimand, Expansion
 from trueup.inference.estimates import RiskEstimate, describe, narrower, unknown, with_notes
-from trueup.inference.metrics import Loss, Quantity
-from trueup.inference.moments import Moments, crossed, random_moments
+from trueup.inference.moments import crossed
 from trueup.inference.shift import ShiftTest
-from trueup.inference.solve import Estimand, Outcomes, pool_can_help, random_estimand, solve
+from trueup.inference.solve import MeanLoss, Solution, mean_loss, pool_can_help, solve
 from trueup.inputs.sample import Sample
 
+_NOTHING = 1e-9
 
-def estimate(
-    quantity: Quantity, sample: Sample, within: Bools, level: float, shift: ShiftTest | None
-) -> RiskEstimate:
-    """``quantity`` over the rows ``within``."""
-    rows = within & quantity.rows
-    known = rows & sample.chosen
-    # Chosen labels say nothing about other rows, but their own rows are known exactly.
-    known_share = known.sum() / max(float(sample.weights[rows].sum()), 1)
-    rows &= ~known
-    if not sample.random[rows].any():
-        return unknown(quantity.limits, level, int(rows.sum()), shift)
 
-    def part(loss: Loss) -> Loss:
-        rest, share = loss[rows], 1 - known_share
-        offset = known_share * loss.observed[known].mean() if known.any() else 0.0
-        return Loss(
-            share * rest.observed + offset, share * rest.possible + offset, share * rest.controls
+@dataclass(frozen=True)
+class Finding:
+    """An estimate, with each of the sample's rows' part in its error."""
+
+    estimate: RiskEstimate
+    rows: Ints
+    errors: Floats
+    solution: Solution | None = None
+    units: int = 0
+
+
+@dataclass(frozen=True)
+class Study:
+    """The rows that a figure is about. ``sample`` and ``cases`` hold those rows alone."""
+
+    sample: Sample
+    cases: Cases
+    level: float
+    scope: str
+    shift: ShiftTest | None
+
+    def findings(self, estimand: Estimand, overall: Sequence[Finding] = ()) -> Iterator[Finding]:
+        """``overall`` holds the same quantities for the whole table, if these rows are a slice."""
+        answered = self._answered
+        cases, design = answered.cases, answered.design
+        alone = list(estimand.expand(cases, cases.weights(design, with_pool=False)))
+        pooled = alone
+        if answered.uses_pool and not estimand.is_linear:
+            pooled = list(estimand.expand(cases, cases.weights(design, with_pool=True)))
+        for place, (own, helped) in enumerate(zip(alone, pooled, strict=True)):
+            if own.losses is None:
+                found = unknown(own.range, self.level, self._pool_rows, self.shift, own.doubt)
+                count = int(design.random.sum())
+                yield Finding(replace(found, n_labels=count), cases.rows[:0], np.empty(0))
+                continue
+            helped = own if helped.losses is None else helped
+            whole = overall[place] if overall and estimand.is_linear else None
+            found_here = answered._finding(own, helped, whole)
+            yield found_here if answered is self else self._widened(found_here, own, helped)
+
+    @cached_property
+    def design(self) -> Design:
+        return Design.of(self.sample, self.sample.random | self.sample.skipped, self.scope)
+
+    @cached_property
+    def uses_pool(self) -> bool:
+        labelled = self.design.random | self.design.known
+        units = self.sample.partitions(among=self.design.random)[0]
+        return not (self.shift and self.shift.failed) and pool_can_help(labelled, units)
+
+    @cached_property
+    def _answered(self) -> Study:
+        """Skipped rows are unlike the labelled ones, so they get no label and weigh nothing."""
+        if not self.sample.skipped.any():
+            return self
+        weights = np.where(self.sample.skipped, _NOTHING, self.sample.weights)
+        sample = replace(self.sample, skipped=np.zeros(len(weights), bool), weights=weights)
+        return replace(self, sample=sample)
+
+    @property
+    def _pool_rows(self) -> int:
+        return int((~self.sample.drawn).sum())
+
+    def _finding(self, own: Expansion, helped: Expansion, overall: Finding | None) -> Finding:
+        seen = self.cases.at_labels(_losses(own))
+        mean, supervised, solution = self._solved(
+            own, helped, seen, self.cases.at_labels(_losses(helped))
         )
-
-    quantity = replace(
-        quantity,
-        loss=part(quantity.loss),
-        denominator=quantity.denominator and part(quantity.denominator),
-        chances=quantity.chances[rows],
-        rows=rows[rows],
-    )
-    sample = sample[rows]
-    if not sample.skipped.any():
-        return _estimate(quantity, sample, sample.random, level, shift)
-    # Skipped rows are unlike the labelled ones, so they cannot serve as their pool.
-    kept = ~sample.skipped
-    answered = _estimate(quantity[kept], sample[kept], sample.random[kept], level, shift)
-    drawn = sample.random | sample.skipped
-    low, high = (
-        _estimate(
-            _filled(quantity, sample.skipped, answered.value, sign), sample, drawn, level, shift
+        if overall and overall.solution and not mean.has_enough_units:
+            return self._borrowed(own, seen, overall)
+        names = tuple(self.cases.forecasts) * self.uses_pool
+        estimate = describe(
+            mean,
+            solution,
+            supervised,
+            level=self.level,
+            controls=names,
+            n_pool=self._pool_rows,
+            shift=self.shift,
+            random_labels=self.design.worth(seen),
         )
-        for sign in (-1, 1)
-    )
-    return _widened(answered, low, high, int(sample.skipped.sum()), quantity.limits)
+        errors = self._errors(helped, solution.coefficients.value)
+        solved = solution if mean.has_enough_units else None
+        return Finding(estimate, self.cases.rows, errors, solved, mean.units)
 
+    def _solved(
+        self, own: Expansion, helped: Expansion, seen: Floats, seen_helped: Floats
+    ) -> tuple[MeanLoss, Solution, Solution]:
+        """The mean that the pool helps with, and the solutions without and with it."""
+        mean = self._mean(helped, seen_helped, self.uses_pool)
+        plain = mean if helped is own else self._mean(own, seen, with_controls=False)
+        solution = supervised = _mapped(solve(plain, plain.supervised(), self.level), own)
+        if self.uses_pool:
+            # If the corrected model were right, it alone would be the best control.
+            fit = shrunk(mean.moments, np.eye(len(mean.moments.gap))[0], NEAR_CENTRE)
+            supervised = replace(supervised, coefficients=mean.supervised())
+            solution = narrower(_mapped(solve(mean, fit, self.level), helped), supervised)
+        return mean, supervised, solution
 
-def _estimate(
-    quantity: Quantity, sample: Sample, labelled: Bools, level: float, shift: ShiftTest | None
-) -> RiskEstimate:
-    loss, denominator = quantity.loss, quantity.denominator
-    if denominator is not None:
-        seen = denominator.observed[labelled].sum()
-        guess = loss.observed[labelled].sum() / seen if seen else np.mean(quantity.limits)
-        loss = loss.less(denominator, float(guess))
-    partitions = sample.partitions(loss.observed[labelled], labelled)
-    controls = len(quantity.controls) if pool_can_help(labelled, partitions[0]) else 0
+    def _mean(self, expansion: Expansion, seen: Floats, with_controls: bool) -> MeanLoss:
+        design, cases, possible = self.design, self.cases, _losses(expansion)
+        controls = cases.expected(possible) if with_controls else np.empty((len(cases), 0))
+        units, *others = self.sample.partitions(seen[design.random], design.random)
+        beliefs = cases.corrected if cases.is_discrete else None
+        limits, leverage = expansion.limits, expansion.leverage
+        mean = mean_loss(design, units, seen, controls, possible, limits, beliefs, leverage)
+        for other in others:
+            second, by_row = (
+                design.moments(seen, controls, u) for u in (other, np.arange(len(cases)))
+            )
+            mean = replace(mean, moments=crossed(mean.moments, second, by_row))
+        return replace(mean, has_tails=expansion.has_tails, is_blind=possible.shape[1] == 1)
 
-    def moments(of: Loss, units: Ints = partitions[0]) -> Moments:
-        return random_moments(of.observed[labelled], of.controls[:, :controls], labelled, units)
+    def _errors(self, expansion: Expansion, coefficients: Floats) -> Floats:
+        losses = _losses(expansion)
+        controls = self.cases.expected(losses)[:, : len(coefficients)]
+        by_label, by_row = self.design.row_errors(self.cases.at_labels(losses), controls)
+        by_row[self.design.random] += by_label
+        return by_row @ np.append(1, -coefficients)
 
-    used, count = loss.controls[:, :controls], int(labelled.sum())
-    outcomes = Outcomes.of(loss.possible, used, quantity.chances, count)
-    estimand = random_estimand(
-        loss.observed[labelled], used, labelled, partitions[0], outcomes, quantity.limits
-    )
-    if len(partitions) == 2:
-        others = moments(loss, partitions[1]), moments(loss, np.arange(len(labelled)))
-        estimand = replace(estimand, moments=crossed(estimand.moments, *others))
-    if denominator is not None:
-        estimand = replace(estimand, ratio=(moments(quantity.loss), moments(denominator)))
-    return _solved(estimand, quantity.controls[:controls], int((~labelled).sum()), level, shift)
-
-
-def _solved(
-    estimand: Estimand, controls: tuple[str, ...], pool: int, level: float, shift: ShiftTest | None
-) -> RiskEstimate:
-    solution = supervised = solve(estimand, estimand.supervised(), level)
-    if controls and not (shift and shift.failed):
-        # If the corrected model were right, this would be the best choice.
-        centre = np.eye(len(controls))[0] * pool / (pool + len(estimand.labelled))
-        solution = narrower(
-            solve(estimand, shrunk(estimand.moments, centre, NEAR_CENTRE), level), supervised
+    def _borrowed(self, own: Expansion, seen: Floats, overall: Finding) -> Finding:
+        """Too few labels to show their own spread are given the whole table's."""
+        assert overall.solution is not None
+        whole, coefficients = overall.solution.uncertainty, overall.solution.coefficients.value
+        mean = self._mean(own, seen, with_controls=bool(len(coefficients)))
+        plain = solve(mean, mean.supervised(), self.level)
+        solution = solve(mean, Coefficients.fixed(coefficients, mean.units), self.level)
+        scale = overall.units / mean.units * (1 - mean.sampled) / (1 - whole.sampled or 1.0)
+        variances = solution.variances | {"labels": whole.variance * scale}
+        below, above = (size if math.isinf(size) else 0.0 for size in whole.surprises)
+        uncertainty = replace(
+            solution.uncertainty,
+            variance=variances["labels"],
+            other_variance=variances["pool"],
+            slope=whole.slope * scale,
+            surprises=(below, above),
+            freedom=whole.freedom,
         )
-    return describe(
-        estimand, solution, supervised, level=level, controls=controls, n_pool=pool, shift=shift
-    )
+        solution = replace(solution, uncertainty=uncertainty, variances=variances)
+        names = tuple(self.cases.forecasts)[: len(coefficients)]
+        found = describe(
+            mean,
+            solution,
+            plain,
+            level=self.level,
+            controls=names,
+            n_pool=self._pool_rows,
+            shift=self.shift,
+        )
+        note = (
+            f"This figure rests on a model. With {mean.units} independent label(s), it assumes "
+            "that errors spread here as they do in the whole table."
+        )
+        found = found if found.shifted else replace(found, notes=(note,))
+        return Finding(found, self.cases.rows, self._errors(own, coefficients))
+
+    def _widened(self, answered: Finding, own: Expansion, helped: Expansion) -> Finding:
+        """The interval takes in whatever the skipped rows' labels could have been."""
+
+        def with_extremes(expansion: Expansion, sign: int) -> Floats:
+            losses = _losses(expansion)
+            extremes = sign * np.max(sign * losses, axis=1)
+            return np.where(self.sample.skipped, extremes, self.cases.at_labels(losses))
+
+        found = answered.estimate
+        ends = [
+            self._solved(own, helped, with_extremes(own, sign), with_extremes(helped, sign))[1:]
+            for sign in (-1, 1)
+        ]
+        alone = _hull(found.labels_only_interval, *(each.interval for each, _ in ends))
+        interval = _hull(found.interval, *(each.interval for _, each in ends))
+        base = replace(found.uncertainty, back=float).interval(self.level)
+        outer = _hull(
+            base, *(replace(s.uncertainty, back=float).interval(self.level) for _, s in ends)
+        )
+        below, above = np.nan_to_num([base[0] - outer[0], outer[1] - base[1]], posinf=math.inf)
+        skipped = int(self.sample.skipped.sum())
+        found = replace(
+            found,
+            interval=interval,
+            labels_only_interval=alone,
+            n_skipped=skipped,
+            n_pool=self._pool_rows,
+            uncertainty=replace(found.uncertainty, slack=(float(below), float(above))),
+        )
+        allowed = "any label" if self.cases.is_discrete else "errors as large as the largest seen"
+        note = (
+            f"{skipped:,} row(s) were skipped in labelling. They may be the hard ones, so the "
+            f"interval allows {allowed} there; label them to narrow it."
+        )
+        return replace(answered, estimate=with_notes(found, note))
 
 
-def _filled(quantity: Quantity, skipped: Bools, value: float, sign: int) -> Quantity:
-    """The quantity if every skipped row had the label that moves it furthest up (or down)."""
-    loss, denominator = quantity.loss, quantity.denominator
-    if denominator is not None:
-        inside = np.clip(np.nan_to_num(value), quantity.limits[0] + 1e-6, quantity.limits[1] - 1e-6)
-        loss = loss.less(denominator, inside)
-    outcome = np.argmax(sign * loss.possible, axis=1)
-
-    def fill(of: Loss) -> Loss:
-        extreme = of.possible[np.arange(len(outcome)), outcome]
-        return replace(of, observed=np.where(skipped, extreme, of.observed))
-
-    return replace(
-        quantity, loss=fill(quantity.loss), denominator=denominator and fill(denominator)
-    )
+def correlations(findings: Sequence[Finding], units: Ints) -> Floats:
+    """Between the estimates' errors, which units that they share bring about."""
+    count = units.max() + 1
+    totals = np.array([np.bincount(units[each.rows], each.errors, count) for each in findings])
+    sizes = np.linalg.norm(totals, axis=1, keepdims=True)
+    totals /= np.where(sizes > 0, sizes, 1)
+    found = totals @ totals.T
+    np.fill_diagonal(found, 1.0)
+    return found
 
 
-def _widened(
-    answered: RiskEstimate,
-    low: RiskEstimate,
-    high: RiskEstimate,
-    skipped: int,
-    limits: tuple[float, float],
-) -> RiskEstimate:
-    def hull(field: str) -> tuple[float, float]:
-        ends = np.array([getattr(one, field) for one in (answered, low, high)])
-        return float(ends.min()), float(ends.max())
+def _losses(expansion: Expansion) -> Floats:
+    assert expansion.losses is not None
+    return expansion.losses
 
-    added = hull("interval")[1] - hull("interval")[0] - answered.interval[1] + answered.interval[0]
-    widened = replace(
-        answered,
-        interval=hull("interval"),
-        labels_only_interval=hull("labels_only_interval"),
-        n_skipped=skipped,
-        fixed_width=added if math.isfinite(added) else 0.0,
-    )
-    allowed = "any label" if math.isfinite(limits[1]) else "errors as large as the largest seen"
-    return with_notes(
-        widened,
-        f"{skipped:,} row(s) were skipped in labelling. They may be the hard ones, so the interval "
-        f"allows {allowed} there; label them to narrow it.",
-    )
+
+def _mapped(solution: Solution, expansion: Expansion) -> Solution:
+    found = replace(solution.uncertainty, back=expansion.back)
+    if expansion.freedom is not None:
+        none, freedom = (0.0, 0.0), min(expansion.freedom, found.freedom)
+        found = replace(found, slope=0.0, surprises=none, extremes=none, freedom=freedom)
+    return replace(solution, uncertainty=found)
+
+
+def _hull(*intervals: tuple[float, float]) -> tuple[float, float]:
+    return float(np.min(intervals)), float(np.max(intervals))

@@ -25,7 +25,9 @@ def read_chances(column: pd.Series, drawn: Bools, chosen: Bools, mark: str | Non
         "is 0, so no label can speak for that row. Leave such rows out of the table": (
             ~drawn & (chances == 0)
         ),
-        "is 1, but the row has no label. Label it, or mark it as skipped": ~drawn & (chances == 1),
+        "is 1, but the row has no label. Label it, or mark it as skipped": (
+            ~drawn & (chances == 1) & ~np.isnan(chances).any()
+        ),
     }
     for fault, rows in faults.items():
         if rows.any():

@@ -196,5 +196,7 @@ class Sample:
                 f"total_rows is {total_rows:,}, but X alone has {self.total_rows:,} rows."
             )
         drawn = self.drawn
+        if self.chances is not None and np.isnan(self.chances).any():
+            drawn = drawn | (self.chances > 0)  # these were drawn, and kept for that
         weight = (total_rows - drawn.sum()) / max(int((~drawn).sum()), 1)
         return replace(self, weights=np.where(drawn, 1.0, weight))

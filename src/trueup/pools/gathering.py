@@ -42,6 +42,8 @@ def gathered_sample(
     """`read_sample`, with a large pool thinned; and then the whole table's rows without f0."""
     given = held_together({"X": X, **_flattened(arguments)}, runner.client)
     X = given.pop("X")
+    if isinstance(X, Pool) and isinstance(X.source, pd.DataFrame):
+        X = X.source
     if not any(map(is_streamed, [X, *(each for each in given.values() if not is_name(each))])):
         table, *values = loaded_together({"X": X, **given}).values()
         given = dict(zip(given, values, strict=True))
@@ -97,6 +99,10 @@ def _gathered(
     }
     separate = {name: each for name, each in values.items() if each.selected is None}
     skipped: Any = values["skipped"].where(_is_flagged, "Reading") if "skipped" in values else []
+    if "probability" in values:
+        having = values["probability"].where(_has_chance, "Reading the chances")
+        # Where only the drawn rows have a chance, they must all be kept.
+        skipped = np.union1d(skipped, having) if len(having) < len(pool) else skipped
     # A sample could miss a rare slice, or a rare class that f0 predicts.
     listed = ["by", "strata", *filter(_is_black_box, values if reading.may_have_classes else ())]
     examples = [_examples(values[name]) for name in listed if name in values]
@@ -112,6 +118,7 @@ def _gathered(
         if not any(hasattr(each, "index") for each in (frame, *taken.values())):
             taken["y"] = row_values(taken["y"], pd.DataFrame(index=rows), "y")  # numbers the rows
         sample = _read(frame, reading, arguments | taken, len(rows))
+        sample = replace(sample, rows=rows, originals=rows[sample.originals])
         return sample[np.searchsorted(rows, kept)].standing_for(len(pool))
 
     sample = gathered(cells.is_filled if reading.may_have_classes else _is_number)
@@ -167,6 +174,10 @@ def _is_number(column: pd.Series) -> Bools:
 
 def _is_class(encoder: ClassEncoder, column: pd.Series) -> Bools:
     return encoder.codes(column) >= 0
+
+
+def _has_chance(chunk: Any) -> Bools:
+    return cells.is_filled(_column(chunk))
 
 
 def _is_flagged(chunk: Any) -> Bools:

@@ -28,7 +28,7 @@ EMBEDDING_PREFIX = "embedding["
 
 def is_streamed(source: Any) -> bool:
     """Whether ``source`` may be larger than memory: a file, a memory map or a Dask collection."""
-    return isinstance(source, str | PathLike | np.memmap) or is_dask(source)
+    return isinstance(source, str | PathLike | np.memmap | Pool) or is_dask(source)
 
 
 def open_pool(source: Any, runner: Runner | None = None) -> Pool:

@@ -35,7 +35,7 @@ def answers(run: Run) -> tuple[Answer, ...]:
         Answer(first[0], *_verdict(run)),
         Answer(first[1], *_gain(run)),
         Answer("How good is the model?", *_quality(run)),
-        *_against_rival(run),
+        *(_against_rival(run, found) for found in run.versus or ()),
         Answer("Which rows can I accept?", *_acceptance(run)),
         *_forced(run),
         Answer("What should I do next?", *_next_step(run)),
@@ -162,11 +162,9 @@ def _black_box_quality(run: Run) -> tuple[str, str]:
     return short, detail
 
 
-def _against_rival(run: Run) -> list[Answer]:
-    if run.versus is None:
-        return []
-    question = f"Is f0 better than {', '.join(map(str, run.problem.schema.named('versus')))}?"
-    found = run.versus.get("mse" if run.is_regression else "accuracy")
+def _against_rival(run: Run, found: RiskEstimate) -> Answer:
+    others = run.problem.schema.named("versus") if found.versus == "versus" else [found.versus]
+    question = f"Is f0 better than {', '.join(map(str, others))}?"
     low, high = found.labels_only_interval if found.shifted else found.interval
     is_clear, is_ahead = low > 0 or high < 0, (found.value < 0) == run.is_regression
     short = ("Yes" if is_ahead else "No, it is worse") if is_clear else "The labels cannot tell"
@@ -177,7 +175,7 @@ def _against_rival(run: Run) -> list[Answer]:
         f"{value}{unit}{' on the labelled rows' * found.shifted}. "
         f"The {run.level:.0%} interval is {start} to {end}."
     )
-    return [Answer(question, short, detail)]
+    return Answer(question, short, detail)
 
 
 def _acceptance(run: Run) -> tuple[str, str]:

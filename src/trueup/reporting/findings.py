@@ -14,7 +14,7 @@ from trueup.diagnostics.cross_checks import CrossChecks, cross_checks
 from trueup.diagnostics.error_profile import ErrorProfile, where_wrong
 from trueup.diagnostics.sensitivity import Sensitivity, sensitivity
 from trueup.diagnostics.subject import Subject
-from trueup.inference.estimates import Estimates
+from trueup.inference.collection import Estimates
 from trueup.inputs.outcomes import REGRESSION
 from trueup.inputs.sample import Sample
 from trueup.reporting.roles import table_roles

@@ -16,9 +16,10 @@ from trueup.inference.coefficients import (
     minimiser,
     shrunk,
 )
+from trueup.inference.design import Design
 from trueup.inference.estimates import RiskEstimate, describe, narrower, with_notes
 from trueup.inference.moments import class_moments, unit_totals
-from trueup.inference.solve import Estimand, Outcomes, pool_can_help, random_estimand, solve
+from trueup.inference.solve import MeanLoss, Outcomes, mean_loss, pool_can_help, solve
 from trueup.inputs.black_box import BlackBoxOutput
 from trueup.inputs.classes import ClassData, read_classes
 from trueup.inputs.rows import aligned, as_frame, check_share, is_positions
@@ -77,10 +78,13 @@ def estimate_risk(
     if not pool_can_help(labelled, units):
         controls, names = controls[:, :0], ()
     limits = float(matrix.min()), float(matrix.max())
-    outcomes = Outcomes.of(matrix, controls)
     if stated is None:
-        estimand = random_estimand(observed, controls, labelled, units, outcomes, limits)
+        # The paper's coefficients weigh the pool's mean, and a design's weigh the whole table's.
+        scaled = controls * len(labels) / max(int((~labelled).sum()), 1)
+        seen = matrix[units, labels]
+        estimand = mean_loss(Design.equal(labelled), units, seen, scaled, matrix, limits)
     else:
+        outcomes = Outcomes.of(matrix, controls)
         estimand = _class_estimand(observed, controls, labels, weighting, outcomes, limits)
 
     solution = supervised = solve(estimand, estimand.supervised(), level)
@@ -202,10 +206,10 @@ def _class_estimand(
     weighting: _Weighting,
     outcomes: Outcomes,
     limits: tuple[float, float],
-) -> Estimand:
+) -> MeanLoss:
     prior, labelled = weighting.prior, labels >= 0
     weights = prior.mean / np.maximum(np.bincount(labels[labelled], minlength=len(prior.mean)), 1)
-    return Estimand(
+    return MeanLoss(
         class_moments(
             observed, controls, labels, prior.mean, prior.covariance, weighting.squared_shares
         ),
@@ -217,7 +221,7 @@ def _class_estimand(
     )
 
 
-def _coefficients(rule: Any, estimand: Estimand, prior: ClassPrior, labels: Ints) -> Coefficients:
+def _coefficients(rule: Any, estimand: MeanLoss, prior: ClassPrior, labels: Ints) -> Coefficients:
     count, moments = len(prior.mean), estimand.moments
     named = isinstance(rule, str)
     numbers = np.shape(rule) == (count,) and np.asarray(rule).dtype.kind in "fiu"

@@ -9,15 +9,19 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from trueup.arrays import Bools, Ints
+from trueup.arrays import Bools, Floats, Ints
 from trueup.errors import InputError
+from trueup.inference.judges import rater_agreement
 from trueup.inputs import cells
 from trueup.inputs.files.parquet import is_parquet
 from trueup.inputs.files.tables import read_cells, read_table
 from trueup.inputs.missing import Codes, blanked
+from trueup.inputs.outcomes import CLASSIFICATION, REGRESSION
+from trueup.inputs.raters import combined
 from trueup.inputs.rows import find_column, name_key
 from trueup.pools.sources import open_table
 from trueup.results import Result
+from trueup.sheet.rounds import overall_chances
 from trueup.sheet.tickets import (
     AUDIT,
     ID,
@@ -65,13 +69,18 @@ class SheetLabels(Result):
     labels : (rows,) Series
         The table's own labels and the sheets', as written; missing elsewhere.
     chosen : (rows,) bool
-        Labels that only train: the chosen rows, and the audits of earlier rounds.
+        The sheets' labels that are not in the latest audit, and so are no equal-chance sample.
     audit : (rows,) bool
         The rows of the latest audit, whether filled in or not.
     skipped : (rows,) bool
         Audit rows left blank or deleted before the last one that was filled in.
     round
         The latest round with a label; 0 if the sheets hold none.
+    probability : (rows,) or None
+        The chance of each row that was drawn at random and reached, over all rounds; NaN elsewhere.
+        With it, `trueup.evaluate` measures with these rows although they are marked as chosen.
+    ratings : (rows, raters) DataFrame or None
+        Every label, if some rows were labelled more than once.
     """
 
     labels: pd.Series
@@ -79,30 +88,50 @@ class SheetLabels(Result):
     audit: Bools
     skipped: Bools
     round: int
+    probability: Floats | None = None
+    ratings: pd.DataFrame | None = None
+    task: str = CLASSIFICATION
+
+    @property
+    def agreement(self) -> pd.DataFrame | None:
+        """How well two raters of one row agree, with 90% intervals; None without such rows."""
+        return None if self.ratings is None else rater_agreement(self.ratings, self.task, 0.9)
 
     def headline(self) -> str:
         filled = (self.audit & self.labels.notna().to_numpy()).sum()
         return (
-            f"round {self.round}: {self.chosen.sum():,} labels train only; of "
+            f"round {self.round}: {self.chosen.sum():,} labels outside the audit; of "
             f"{self.audit.sum():,} audit rows, {filled:,} are filled in and "
             f"{self.skipped.sum():,} skipped"
         )
 
     def to_frame(self) -> pd.DataFrame:
         marks = {"chosen": self.chosen, "audit": self.audit, "skipped": self.skipped}
-        return self.labels.to_frame("label").assign(**marks)
+        chances = np.nan if self.probability is None else self.probability
+        return self.labels.to_frame("label").assign(**marks, probability=chances)
 
 
 def read_sheets(
-    sheets: Sequence[Table] | Table, table: Table, *, target: Hashable = None
+    sheets: Sequence[Table] | Table,
+    table: Table,
+    *,
+    target: Hashable = None,
+    task: str | None = None,
 ) -> SheetLabels:
-    """Match filled-in sheets to ``table``, whose label column, if it has one, is ``target``."""
+    """Match filled-in sheets to ``table``, whose label column, if it has one, is ``target``.
+
+    Several raters' whole numbers are taken for classes, unless ``task`` is "regression".
+    """
     sheets = sheets if isinstance(sheets, list | tuple) else [sheets]
-    return sheet_labels(sheets, Identities(open_table(table)), target)
+    return sheet_labels(sheets, Identities(open_table(table)), target, task=task)
 
 
 def sheet_labels(
-    sheets: Sequence[Table], table: Identities, target: Hashable, blanks: Blanks | None = None
+    sheets: Sequence[Table],
+    table: Identities,
+    target: Hashable,
+    blanks: Blanks | None = None,
+    task: str | None = None,
 ) -> SheetLabels:
     """`read_sheets` for a table that may have been identified before."""
     pool, blanks = table.pool, blanks or Blanks()
@@ -123,25 +152,47 @@ def sheet_labels(
 
     entries = pd.concat([entries.assign(sheet=n) for n, (entries, _) in enumerate(parsed)])
     filled = entries[entries.filled]
-    _refuse_disagreement(filled, labels[had_label].set_axis(np.flatnonzero(had_label)))
-    first = filled.drop_duplicates("row")
-    labels.iloc[first.row.to_numpy()] = first.label.to_numpy()
+    given, ratings, task = _by_row(filled, task)
+    _refuse_other_labels(filled, given, labels[had_label].set_axis(np.flatnonzero(had_label)))
+    labels.iloc[given.index] = given.to_numpy(object)
+    if ratings is not None:
+        ratings = ratings.reindex(range(len(labels))).set_axis(labels.index)
 
     latest = filled.sort_values(["round", "sheet"], kind="stable").iloc[-1]
-    drawn = entries[(entries.draw == latest.draw) & (entries.role == AUDIT)]
+    drawn = entries[(entries.batch == latest.batch) & (entries.role == AUDIT)]
     has_label = labels.notna().to_numpy()
+    queue = queue_of(parsed[latest.sheet][1], latest.draw)
     if len(drawn):
-        queue = queue_of(parsed[latest.sheet][1], latest.draw)
-        listed = entries.row[entries.draw == latest.draw]
+        listed = entries.row[entries.batch == latest.batch]
         order = _whole_audit(drawn, queue, np.isin(queue, listed), has_label[queue])
         audit[order] = True
         done = np.flatnonzero(has_label[order] & np.isin(order, drawn.row))
         reached = order[: done.max(initial=-1) + 1]
         skipped[reached] = ~has_label[reached]
     chosen[filled.row] = True
-    return SheetLabels(
-        labels.infer_objects(), chosen & ~audit, audit, skipped, int(latest["round"])
+    chances = None
+    if pd.notna(latest.eligible):
+        chances = overall_chances(entries, has_label, skipped, queue[::-1])
+    marks = chosen & ~audit, audit, skipped
+    return SheetLabels(labels.infer_objects(), *marks, int(latest["round"]), chances, ratings, task)
+
+
+def _by_row(filled: pd.DataFrame, task: str | None) -> tuple[pd.Series, pd.DataFrame | None, str]:
+    """One label for each row's position, every rater's if there are several, and their kind."""
+    numbers, words = cells.read_numbers(filled.label.infer_objects())
+    is_measured = not len(words) and (
+        (numbers % 1).any() or (task == REGRESSION and len(np.unique(numbers)) > 2)
     )
+    task = REGRESSION if is_measured and task != CLASSIFICATION else CLASSIFICATION
+    labels = filled.drop_duplicates("row").set_index("row").label
+    if len(labels) == len(filled):
+        return labels, None, task
+    raters = filled.assign(rater=filled.groupby("row").cumcount() + 1)
+    ratings = raters.pivot(index="row", columns="rater", values="label")
+    several = ratings[ratings[2].notna()]
+    labels = labels.copy()
+    labels[several.index] = combined(several, task == CLASSIFICATION).to_numpy(object)
+    return labels, ratings, task
 
 
 def _whole_audit(drawn: pd.DataFrame, queue: Ints, listed: Bools, labelled: Bools) -> Ints:
@@ -206,6 +257,8 @@ def _entries(
         )
     by_rank = _match_table(set(entries.table), sheet, table, target)
     entries = entries.astype(dict.fromkeys(["rank", "round", "place", "planned"], int))
+    entries = entries.astype(dict.fromkeys(["first", "eligible", "tilt"], float))
+    entries["batch"] = entries.draw + entries.mark.fillna("")
     rows = by_rank[entries["rank"] - 1]
     labels = labels.astype(object).to_numpy()
     entries = entries.assign(row=rows, id=ids.to_numpy(), label=labels)
@@ -226,16 +279,15 @@ def _match_table(keys: set[str], sheet: pd.DataFrame, table: Identities, target:
     )
 
 
-def _refuse_disagreement(filled: pd.DataFrame, own: pd.Series) -> None:
-    """``own`` holds the table's labels, indexed by row position."""
-    given = pd.concat(
-        [filled.set_index("row").label, own[own.index.isin(filled.row)].astype(object)]
-    )
-    versions = cells.as_text(given, ()).groupby(level=0).nunique()
-    for row in versions.index[versions > 1]:
-        numbers, words = cells.read_numbers(given[row])
-        if len(words) or np.ptp(numbers) > 1e-9 * np.abs(numbers).max():
-            raise InputError(
-                f"{filled.id[filled.row == row].iloc[0]} has different labels in the sheets or "
-                f"the table: {', '.join(map(repr, given[row].astype(str).unique()))}. Keep one."
-            )
+def _refuse_other_labels(filled: pd.DataFrame, given: pd.Series, own: pd.Series) -> None:
+    """A label in the table must be a rater's, or theirs combined. Both Series go by position."""
+    on_sheets = pd.concat([filled.set_index("row").label, given])
+    on_sheets = on_sheets[on_sheets.index.isin(own.index)]
+    in_table = own[on_sheets.index].astype(object)
+    same = cells.as_text(on_sheets, ()).to_numpy() == cells.as_text(in_table, ()).to_numpy()
+    same |= np.isclose(*(cells.read_numbers(each)[0] for each in (on_sheets, in_table)), 1e-9, 0)
+    for row in on_sheets.index.difference(on_sheets.index[same]):
+        raise InputError(
+            f"{filled.id[filled.row == row].iloc[0]} has different labels in the sheets and the "
+            f"table: {str(given[row])!r}, {str(own[row])!r}. Keep one."
+        )

@@ -21,12 +21,18 @@ from trueup.sheet.first_reading import as_first_read, numbered_keys
 
 ORDER, ROLE, LABEL = "trueup_order", "trueup_role", "trueup_label"
 ID, TICKET = "trueup_id", "trueup_ticket"
-CHOSEN, AUDIT = "chosen", "audit"
+CHOSEN, SPREAD, AUDIT = "chosen", "spread", "audit"
+# A ticket gives its row's chance, over the mean chance, in these parts.
+TILT_UNIT = 1000
 
 ID_PATTERN = r"^row-(?P<rank>\d{1,12})-(?P<table>[0-9a-f]{8})$"
 TICKET_PATTERN = (
-    r"^(?P<body>round(?P<round>\d{1,6})-(?P<role>chosen|audit)-(?P<place>\d{1,9})of"
-    r"(?P<planned>\d{1,9})-(?P<draw>[0-9a-f]{8}))-(?P<check>[0-9a-f]{4})$"
+    r"^(?P<body>round(?P<round>\d{1,6})-(?P<role>chosen|spread|audit)-(?P<place>\d{1,9})of"
+    r"(?P<planned>\d{1,9})-(?P<draw>[0-9a-f]{8})"
+    # The rows before the audit, the unlabelled rows, a mark of the sheet and the row's tilt. The
+    # first sheets had none of these.
+    r"(?:-s(?P<first>\d{1,9})m(?P<eligible>\d{1,12})b(?P<mark>[0-9a-f]{4})x(?P<tilt>\d{1,12}))?"
+    r")-(?P<check>[0-9a-f]{4})$"
 )
 
 
@@ -36,6 +42,7 @@ class Identity:
 
     by_rank: Ints
     key: str
+    distinct: int
 
 
 class Identities:
@@ -47,7 +54,7 @@ class Identities:
         self._found: dict[frozenset[Hashable], Identity] = {}
 
     def own_columns(self, target: Hashable) -> list[Hashable]:
-        """The columns that a sheet shows: all but the labels, embeddings and trueup's own."""
+        """The columns that a sheet can show: all but the labels, embeddings and trueup's own."""
         return [
             name
             for name, cell in self._telling.items()
@@ -61,7 +68,8 @@ class Identities:
             hash_rows = partial(_row_hashes, self._telling[columns], numbered_keys(self.pool))
             hashes = np.concatenate(list(self._values[columns].map(hash_rows, "Identifying rows")))
             by_rank = np.argsort(hashes, kind="stable")
-            self._found[choice] = Identity(by_rank, digest(hashes[by_rank]))
+            distinct = 1 + int(np.count_nonzero(np.diff(hashes[by_rank])))
+            self._found[choice] = Identity(by_rank, digest(hashes[by_rank]), distinct)
         return self._found[choice]
 
     @cached_property

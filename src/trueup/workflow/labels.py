@@ -7,14 +7,15 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from trueup.arrays import Bools
+from trueup.arrays import Bools, Floats
 from trueup.errors import InputError
 from trueup.inputs import cells
 from trueup.inputs.missing import Codes
+from trueup.inputs.outcomes import REGRESSION
 from trueup.inputs.rows import find_column, name_key
 from trueup.pools.pool import Pool
 from trueup.sheet import LABEL
-from trueup.sheet.reading import Blanks, sheet_labels
+from trueup.sheet.reading import Blanks, SheetLabels, sheet_labels
 from trueup.sheet.tickets import Identities
 
 
@@ -41,16 +42,31 @@ def blanks_of(
     return Blanks.beside(missing, names)
 
 
+def task_of_raters(task: str | None, f0: list[Hashable], has_classes: bool) -> str | None:
+    """Whole numbers against one column of f0 are read as ratings, so raters' are averaged."""
+    return task or (REGRESSION if len(f0) == 1 and not has_classes else None)
+
+
 @dataclass(frozen=True)
 class Labels:
-    """Each row's label and, if sheets gave the labels, its chosen, skipped and audit marks."""
+    """Each row's label and, if sheets gave the labels, its chosen, skipped and audit marks.
+
+    ``sheets`` is what they said, with the chances and the raters.
+    """
 
     y: pd.Series
     labelled: Bools
     marks: dict[str, Bools]
+    sheets: SheetLabels | None = None
+
+    @property
+    def chances(self) -> Floats | None:
+        return self.sheets.probability if self.sheets else None
 
     @classmethod
-    def read(cls, pool: Pool, target: Hashable, sheets: Sequence[Any], blanks: Blanks) -> Self:
+    def read(
+        cls, pool: Pool, target: Hashable, sheets: Sequence[Any], blanks: Blanks, task: str | None
+    ) -> Self:
         if not sheets:
             if target is None:
                 raise InputError(
@@ -59,9 +75,9 @@ class Labels:
             y = pool[find_column(target, pool.columns)].whole()
             return cls(y, blanks.is_label(y), {})
         name = target_column(pool.columns, target)
-        read = sheet_labels(sheets, Identities(pool), name, blanks)
+        read = sheet_labels(sheets, Identities(pool), name, blanks, task)
         if not read.round:
             raise InputError(f"The labelling sheet has no labels yet. Fill in its column {LABEL}.")
         marks = {"chosen": read.chosen, "skipped": read.skipped, "audit": read.audit}
         y = read.labels.rename("label" if name is None else name)
-        return cls(y, y.notna().to_numpy(), marks)
+        return cls(y, y.notna().to_numpy(), marks, read)

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from trueup.diagnostics.certification import certification
 from trueup.diagnostics.comparison import compare_classification, compare_regression
 from trueup.errors import InputError
+from trueup.inference.design import with_implied_draws
 from trueup.inference.evaluation import estimates_of
 from trueup.inputs.missing import Missing, declared_codes
 from trueup.inputs.outcomes import REGRESSION
@@ -38,7 +39,7 @@ from trueup.sheet import LABEL
 from trueup.storage import PathLike, replacing_together
 from trueup.workflow.columns import ACCEPTED, contradicted, corrector_of, row_columns
 from trueup.workflow.forecasts import Forecasts
-from trueup.workflow.labels import Labels, blanks_of, listed_sheets
+from trueup.workflow.labels import Labels, blanks_of, listed_sheets, task_of_raters
 from trueup.workflow.outputs import protect_inputs, protect_run, refuse_own_columns
 from trueup.workflow.source import Held, Source
 
@@ -156,7 +157,8 @@ def run(
         black_box, rival = (names[0] if len(names) == 1 else names or None for names in boxes)
         blanks = blanks_of(declared_codes(missing), pool, boxes[0], classes)
         vectors = open_embeddings(pool, embeddings)
-        source = Source(pool, vectors, Labels.read(pool, target, sheets, blanks))
+        kind = task_of_raters(task, boxes[0], classes is not None or logits)
+        source = Source(pool, vectors, Labels.read(pool, target, sheets, blanks, kind))
         held = source.held(sample, chosen, seed)
         categories = tuple(find_columns(categorical, pool.columns))
         reading = Reading(
@@ -254,10 +256,8 @@ def _findings(
         comparison = compare_regression(alone, corrector_of(model), level, seed)
     advance("Measuring f0", 3)
     estimates = versus = None
-    if problem.random.any():
-        estimates = estimates_of(alone, _metrics(alone), level, seed)
-        if problem.versus is not None:
-            versus = estimates_of(problem, _metrics(problem)[:1], level, seed)
+    if with_implied_draws(problem).random.any():
+        estimates, versus = estimates_of(problem, _metrics(problem), level, seed)
     added = added.set_axis(table.index).assign(trueup_in_sample=trained)
     added = added.assign(**{LABEL: held.y.array}) if held.marks else added
     predictions = pd.concat([table, added], axis=1)

@@ -8,34 +8,41 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from trueup.arrays import Floats, thinned
+from trueup.arrays import Ints
 from trueup.errors import InputError
-from trueup.inputs.black_box import call_black_box
-from trueup.inputs.classes import MATRIX, SCORE, ClassEncoder
 from trueup.inputs.features import FeatureEncoder, Features
 from trueup.inputs.missing import Missing, declared_codes, refuse_codes
-from trueup.inputs.outcomes import new_f0
-from trueup.inputs.roles import decide_roles
+from trueup.inputs.reading import Reading, read_sample
+from trueup.inputs.roles import AN_ID, ID_OR_TEXT, decide_roles
 from trueup.inputs.rows import Names, find_columns
+from trueup.inputs.sample import Sample
 from trueup.inputs.schema import Schema
 from trueup.pools.cluster import connected
+from trueup.pools.pool import Pool
 from trueup.pools.sources import open_embeddings, open_table, with_embeddings
 from trueup.reporting.files import check_format, has_types, write_table
-from trueup.residual.gate import MIN_UNITS
-from trueup.selective.selection import check_budget, most_candidates, select_labels
-from trueup.sheet.reading import sheet_labels
+from trueup.sheet.outlook import Outlook
+from trueup.sheet.planning import Plan
+from trueup.sheet.reading import SheetLabels, sheet_labels
+from trueup.sheet.selection import MAX_BUDGET, check_budget
 from trueup.sheet.tickets import Identities
-from trueup.sheet.writing import chosen_part, sheet_around
+from trueup.sheet.writing import Round, purpose_named
 from trueup.storage import PathLike, replacing
-from trueup.workflow.labels import blanks_of, listed_sheets, target_column
+from trueup.workflow.labels import blanks_of, listed_sheets, target_column, task_of_raters
 from trueup.workflow.outputs import protect_inputs, protect_sheet, refuse_own_columns
 from trueup.workflow.passing import as_values
+
+_FEWEST_TO_LEARN = 20
+_ROWS_FOR_ROLES = 5000
 
 
 def select(
     table: Any,
-    budget: int,
+    budget: int | None = None,
     *,
+    width: float | None = None,
+    purpose: str = "all",
+    show: Names = None,
     out: PathLike | None = None,
     target: str | None = None,
     f0: Names = None,
@@ -49,11 +56,27 @@ def select(
     scheduler: Any = None,
     verbose: bool = False,
 ) -> pd.DataFrame:
-    """A labelling sheet of ``budget`` rows: half chosen to cover the table, half a random audit.
+    """A labelling sheet of ``budget`` rows, each drawn with a known chance.
 
-    ``labels`` are the filled-in sheets of earlier rounds. The other arguments are `trueup.run`'s.
-    Parquet data, ``.npy`` files and Dask collections are read a chunk at a time.
+    The sheet's ``attrs["plan"]`` says what its labels can buy. Parquet data, ``.npy`` files and
+    Dask collections are read a chunk at a time. Arguments not listed here are `trueup.run`'s.
+
+    Parameters
+    ----------
+    width
+        In place of ``budget``: the whole width wanted for the 90% interval of a rate or a mean.
+    purpose
+        "all": every row trains and measures, and half are an audit too. "estimate": no audit, for
+        the narrowest intervals. "accept": half are chosen to train, and half are an audit. "train":
+        all are chosen to train.
+    show
+        Columns of f0 or of ``drop`` to show the labeller, from whom they are otherwise hidden.
+    labels
+        The filled-in sheets of earlier rounds.
     """
+    if (budget is None) == (width is None):
+        raise InputError("Give either the number of rows with budget=, or an interval's width=.")
+    aim = purpose_named(purpose)
     sheets = listed_sheets(labels)
     if out is not None:
         check_format(Path(out))
@@ -70,49 +93,68 @@ def select(
         used = [each for each in pool.columns if each in black_box or each not in dropped]
         vectors, identities = open_embeddings(pool, embeddings), Identities(pool)
         codes = declared_codes(missing)
-        known = sheet_labels(sheets, identities, name, blanks_of(codes, pool, black_box, None))
-        labelled = np.flatnonzero(known.labels.notna())
+        blanks, kind = (
+            blanks_of(codes, pool, black_box, None),
+            task_of_raters(None, black_box, logits),
+        )
+        known = sheet_labels(sheets, identities, name, blanks, kind)
         if codes != () and name in pool.columns:
             refuse_codes(known.labels, pd.DataFrame(index=known.labels.index))
-        check_budget(budget, len(pool) - len(labelled))
-
-        rows = thinned(labelled, len(pool), most_candidates(budget), seed)
+        unlabelled = int(known.labels.isna().sum())
+        if budget is not None:
+            check_budget(budget, unlabelled)
+        hidden = {*black_box, *_telling(pool, dropped[1:])} - {*find_columns(show, pool.columns)}
+        round_ = Round(identities, known, aim, hidden, seed, budget or MAX_BUDGET)
+        rows = round_.rows
         X = with_embeddings(pool[used].take(rows), None if vectors is None else vectors.take(rows))
-        y = known.labels.iloc[rows].set_axis(X.index)
-        categories = find_columns(categorical, X.columns)
-        settings = {"categorical": categories, "missing": missing, "random_state": seed}
-        probabilities = _probabilities(X, y, black_box, logits, settings)
-        has_label = y.notna().to_numpy()
-        schema = decide_roles(X, has_label, categorical=categories, missing=codes)
-        features = _coordinates(X, schema, black_box)
-        picks = select_labels(
-            features, chosen_part(budget), f0=probabilities, labelled=has_label, random_state=seed
+        has_label, categories = (
+            known.labels.notna().to_numpy()[rows],
+            find_columns(categorical, X.columns),
         )
-        written = sheet_around(rows[picks], identities, known, budget, seed)
-    sheet = as_values(written, pool, schema)
+        schema = decide_roles(X, has_label, categorical=categories, missing=codes)
+        if has_label.sum() < _FEWEST_TO_LEARN:
+            outlook = Outlook.before_labels(X, schema, black_box, logits)
+        else:
+            source = black_box[0] if len(black_box) == 1 else black_box or None
+            reading = Reading(
+                None, None, logits, source is not None, pool.origin is not None, False
+            )
+            reading = replace(reading, source=source, categorical=categories, missing=missing)
+            outlook = Outlook.from_labels(_sample(X, reading, known, rows), seed)
+        plan = Plan(aim, outlook.estimates, outlook.spread)
+        budget = budget or plan.budget_for(width or 0.0, unlabelled)
+        features = _coordinates(X, schema, black_box)
+        written = round_.sheet(budget, features, outlook.probabilities, outlook.variance)
+    sheet = as_values(written, pool, schema, black_box)
+    sheet.attrs["plan"] = {
+        "budget": budget,
+        "width": plan.width(budget),
+        "smallest_error": plan.smallest_error(budget),
+        "in_words": plan.in_words(budget),
+    }
     if out is not None:
         with replacing(out) as scratch:
             write_table([sheet if has_types(scratch) else written], scratch, for_people=True)
+    if verbose:
+        print(plan.in_words(budget))
     return sheet
 
 
-def _probabilities(
-    X: pd.DataFrame, y: pd.Series, black_box: list[Hashable], logits: bool, settings: dict[str, Any]
-) -> Floats | None:
-    """The class probabilities that weigh the rows, if f0 gives any."""
-    if len(black_box) < 2 and not logits:
-        return None
-    if y.count() < MIN_UNITS or len(black_box) == 1:
-        names = tuple(black_box)
-        form, classes = (MATRIX, pd.Index(names)) if len(names) > 1 else (SCORE, pd.RangeIndex(2))
-        reader = ClassEncoder(classes.to_numpy(), form, names, logits)
-        schema = Schema((), declared_codes(settings["missing"]))
-        return new_f0(call_black_box(black_box, None, X, X), X, schema, reader)
-    # The rows that the corrected model still doubts are worth more than those that f0 does.
-    from trueup.residual.classifier import ResidualClassifier  # slow to import
+def _telling(pool: Pool, dropped: list[Hashable]) -> list[Hashable]:
+    """The dropped columns that could sway a labeller: all but IDs and free text."""
+    if not dropped:
+        return []
+    some = pool[dropped].take(np.arange(min(len(pool), _ROWS_FOR_ROLES)))
+    columns = decide_roles(some, np.zeros(len(some), dtype=bool), missing=()).columns
+    return [column.name for column in columns if column.note not in (AN_ID, ID_OR_TEXT)]
 
-    model = ResidualClassifier(black_box, logits=logits, **settings)
-    return model.fit(X, y, chosen=y.notna()).predict_proba(X)
+
+def _sample(X: pd.DataFrame, reading: Reading, known: SheetLabels, rows: Ints) -> Sample:
+    marks: dict[str, Any] = {"chosen": known.chosen[rows], "skipped": known.skipped[rows]}
+    if known.probability is not None:
+        marks["probability"] = known.probability[rows]
+    y = known.labels.iloc[rows].set_axis(X.index)
+    return read_sample(X, reading, y=y, **marks).standing_for(len(known.labels))
 
 
 def _coordinates(X: pd.DataFrame, schema: Schema, black_box: list[Hashable]) -> Features:

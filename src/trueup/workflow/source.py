@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from trueup.arrays import Bools, Ints, thinned
+from trueup.arrays import Bools, Floats, Ints, thinned
 from trueup.inputs.cells import row_flags
 from trueup.inputs.files.tables import typed_table
 from trueup.inputs.reading import Reading, read_sample
@@ -35,6 +35,7 @@ class Held:
     embeddings: np.ndarray | None
     chosen: Any
     marks: dict[str, Bools]
+    chances: Floats | None
 
     def sample(self, reading: Reading, **names: Any) -> Sample:
         """``names`` are those of the columns with a purpose, as `read_sample` takes them."""
@@ -43,7 +44,10 @@ class Held:
         X[target] = self.y.set_axis(X.index)
         chosen = self.chosen
         if self.marks:
-            flags = self.marks["chosen"] | row_flags(chosen, self.table, "chosen")
+            picked = row_flags(chosen, self.table, "chosen")
+            flags = self.marks["chosen"] | picked
+            if self.chances is not None:
+                names["probability"] = np.where(picked, np.nan, self.chances)
             if is_name(chosen):
                 X[find_column(chosen, X.columns)] = flags
             else:
@@ -61,20 +65,24 @@ class Source:
 
     def held(self, sample: int | None, chosen: Any, seed: int) -> Held:
         """Every row; or those with a label or a mark, and a random ``sample`` of the others."""
-        y, marks = self.labels.y, self.labels.marks
+        y, marks, chances = self.labels.y, self.labels.marks, self.labels.chances
         rows: Ints
         if sample is None:
             rows, table = np.arange(len(y)), self.pool.whole()
             embeddings = None if self.vectors is None else np.asarray(self.vectors.source)
         else:
             needed = np.any([self.labels.labelled, *marks.values()], axis=0)
+            needed |= False if chances is None else chances > 0
             rows = thinned(np.flatnonzero(needed), len(y), sample, seed)
             table = self.pool.take(rows)
             embeddings = None if self.vectors is None else self.vectors.take(rows)
             y = y.iloc[rows].set_axis(table.index)
             if chosen is not None and not is_name(chosen):
                 chosen = pool_beside(self.pool, chosen, "chosen").take(rows)
-        return Held(rows, table, y, embeddings, chosen, {k: v[rows] for k, v in marks.items()})
+        marks = {name: flags[rows] for name, flags in marks.items()}
+        return Held(
+            rows, table, y, embeddings, chosen, marks, None if chances is None else chances[rows]
+        )
 
     def shown(self, held: Held, sample: Sample) -> tuple[pd.DataFrame, str]:
         """The held rows for `Run.predictions`, and the hash of the labels and columns in use."""

@@ -6,23 +6,20 @@ from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
-from scipy.linalg import eigh
-from scipy.special import softmax
 
-from trueup.arrays import Bools, Floats, Ints, row_chunks
+from trueup.arrays import Bools, Floats, Ints
 from trueup.errors import InputError
 from trueup.inputs.black_box import BlackBoxOutput
 from trueup.inputs.cells import row_flags
 from trueup.inputs.classes import MATRIX, SCORE, ClassEncoder
-from trueup.inputs.features import FeatureEncoder, Features
-from trueup.inputs.roles import decide_roles
+from trueup.inputs.features import Features
 from trueup.inputs.rows import as_frame
 from trueup.pools.cluster import connected
 from trueup.pools.pool import Pool
 from trueup.pools.sources import is_streamed, open_pool, pool_beside
-from trueup.residual.classification.basis import JOINT_MOVE, Basis
-from trueup.selective import cover
 from trueup.selective.geometry import Metric, as_points, check_points, placed
+from trueup.sheet import cover
+from trueup.sheet.coordinates import DIMENSIONS, cover_points, encoded, pool_doubt
 from trueup.threads import small_matrices
 
 MAX_BUDGET = 50_000
@@ -32,8 +29,6 @@ MAX_BUDGET = 50_000
 _OVERLAP = {"kernel": 4.0, "ball": 1.0}
 _MAX_PAIRS = 2**24
 _MAX_ROWS = 50_000
-_DIMENSIONS = 64
-_OPINION_ROWS = 5000
 
 
 @small_matrices()
@@ -93,16 +88,18 @@ def select_labels(
         if metric:
             list(pool.map(partial(_check_chunk, metric), "Checking"))
         share = _OVERLAP[method] / (budget + known.sum())
-        rows = rng.permutation(np.flatnonzero(~known))[: most_candidates(budget)]
+        rows: Ints = rng.permutation(np.flatnonzero(~known))[: most_candidates(budget)]
         rows = rows if radius else rows[: _sample_size(share, budget)]
         if f0 is not None:
             rows, probabilities = _with_f0(rows, pool_beside(pool, f0, "f0").take(rows), budget)
         used = np.append(rows, rng.permutation(np.flatnonzero(known))[:_MAX_ROWS])
         gathered = X[used] if isinstance(X, Features) else as_frame(pool.take(used))
-    features = _encoded(gathered)
+    features = encoded(gathered)
     # A plain cover gains from finer directions. One weighted by doubt measured worse with them.
-    directions = _DIMENSIONS * (2 if f0 is None else 1)
-    both = placed(as_points(gathered, "X"), metric) if metric else _points(features, directions)
+    directions = DIMENSIONS * (2 if f0 is None else 1)
+    both = (
+        placed(as_points(gathered, "X"), metric) if metric else cover_points(features, directions)
+    )
     points, anchor_points = both[: len(rows)], both[len(rows) :]
     distances = cover.pair_distances(points)
     radius = radius or cover.automatic_radius(distances, share)
@@ -113,7 +110,7 @@ def select_labels(
     graph = cover.similarity_graph(points, radius)
     weights: Floats = np.ones(len(rows))
     if f0 is not None:
-        weights = _doubt(features[: len(rows)], probabilities[: len(rows)])
+        weights = pool_doubt(features[: len(rows)], probabilities[: len(rows)])
         # Doubt in a crowded place is the kind that a nearby label can settle.
         weights *= np.sqrt(graph.sum(axis=1))
     picks: Ints = np.empty(0, dtype=np.int64)
@@ -182,66 +179,9 @@ def _labelled_mask(labelled: Any, pool: Pool) -> Bools:
     return mask
 
 
-def _encoded(rows: Features | pd.DataFrame) -> Features:
-    if isinstance(rows, Features):
-        return rows
-    return FeatureEncoder.fitted(decide_roles(rows, np.zeros(len(rows), dtype=bool)), rows)[1]
-
-
-def _points(features: Features, directions: int) -> Floats:
-    """The points among which distances are measured, unless the caller names a metric."""
-    numbers = features.numeric
-    # A category's rarer levels are too small to earn a label each, and get no column.
-    levels = [
-        codes[:, None] == pd.Series(codes).value_counts().index[:_DIMENSIONS].to_numpy()
-        for codes in features.codes.T
-    ]
-    points = np.hstack([numbers, *levels]) if levels else numbers
-    if points.shape[1] <= _DIMENSIONS:
-        return points
-    points = _main_directions(points, directions)
-    if numbers.shape[1] > _DIMENSIONS:
-        # In an embedding, direction carries the meaning; short rows would be near everything.
-        points /= np.maximum(np.linalg.norm(points, axis=1, keepdims=True), 1e-300)
-    return points
-
-
-def _main_directions(points: Floats, count: int) -> Floats:
-    """The leading principal components, found on a sample of the (shuffled) points."""
-    centre = points.mean(axis=0)
-    sample = points[:4096] - centre
-    is_wide = len(sample) < sample.shape[1]
-    gram = sample @ sample.T if is_wide else sample.T @ sample
-    variances, axes = eigh(gram, subset_by_index=(max(len(gram) - count, 0), len(gram) - 1))
-    if is_wide:
-        real = variances > 1e-10 * variances[-1]
-        axes = sample.T @ axes[:, real] / np.sqrt(variances[real])
-    return points @ axes - centre @ axes
-
-
-def _doubt(features: Features, f0: Floats) -> Floats:
-    """How much each row is worth covering: the Gini impurity of f0 mixed with the pool's opinion.
-
-    That opinion is what the corrected model would say if it trusted the pool's geometry, so a
-    row counts where either is unsure and where the two disagree.
-    """
-    levels = (features.codes.max(axis=0) + 1).tolist()
-    is_embedding = features.numeric.shape[1] > _DIMENSIONS
-    basis = Basis.fit(features[:_OPINION_ROWS], f0[:_OPINION_ROWS], levels, is_embedding, seed=0)
-    _, one_row = basis.design(features[:1], f0[:1])
-    impurity = np.empty(len(f0))
-    for rows in row_chunks(len(f0), 1024):
-        design, _ = basis.design(features[rows], f0[rows], one_row)
-        move = list(JOINT_MOVE.values())[: len(design.directions)]
-        opinion = softmax(design.logits + np.tensordot(move, design.directions, 1), axis=1)
-        impurity[rows] = 1 - (((f0[rows] + opinion) / 2) ** 2).sum(axis=1)
-    # The floor keeps an eye on regions where both are sure, since both may be wrong.
-    return impurity + max(0.1 * float(impurity.mean()), 1e-6)
-
-
 def _with_f0(rows: Ints, f0: Any, budget: int) -> tuple[Ints, Floats]:
     """The rows that have f0, if they are enough, with their (rows, classes) probabilities."""
-    probabilities = _probabilities(pd.DataFrame(f0))
+    probabilities = read_probabilities(pd.DataFrame(f0))
     # A label on a row without f0 teaches the correction nothing.
     has_f0 = ~np.isnan(probabilities[:, 0])
     if has_f0.sum() >= budget:
@@ -249,7 +189,7 @@ def _with_f0(rows: Ints, f0: Any, budget: int) -> tuple[Ints, Floats]:
     return rows, np.nan_to_num(probabilities, nan=1 / probabilities.shape[1])
 
 
-def _probabilities(table: pd.DataFrame) -> Floats:
+def read_probabilities(table: pd.DataFrame) -> Floats:
     table = table.set_axis(range(table.shape[1]), axis=1)
     encoder = ClassEncoder(
         np.arange(max(table.shape[1], 2)), MATRIX if table.shape[1] > 1 else SCORE
