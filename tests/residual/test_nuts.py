@@ -5,14 +5,14 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pytest
-from scipy import integrate, stats
+from scipy import stats
 from sklearn.exceptions import ConvergenceWarning
 
 import trueup
 from tests.diagnostics.cases import numbers
 from trueup import InputError, ResidualRegressor
 from trueup.errors import NumericalError
-from trueup.residual import models, noise_model, nuts
+from trueup.residual import models, nuts
 
 QUARTILES = [0.25, 0.5, 0.75]
 
@@ -84,30 +84,6 @@ def test_a_guess_leaves_the_prior_as_it_is():
     np.testing.assert_allclose(np.cov(weights.T), 4 * np.eye(3), atol=0.15)
 
 
-def test_leave_one_out_with_uneven_noise_equals_a_refit():
-    rng = np.random.default_rng(0)
-    features, variances, targets = rng.normal(size=(9, 4)), rng.gamma(2, size=9), rng.normal(size=9)
-    covariance = features @ features.T
-    weights = np.linalg.solve(covariance[1:, 1:] + np.diag(variances[1:]), covariance[1:, 0])
-    expected = weights @ targets[1:], covariance[0, 0] - weights @ covariance[1:, 0]
-    np.testing.assert_allclose(
-        noise_model._leave_one_out(features, variances, targets)[:, 0], expected
-    )
-
-
-@pytest.mark.parametrize("freedom", [2.1, 6, 80])
-@pytest.mark.parametrize("error", [0.0, 2.0, 30.0, 500.0])
-def test_student_plus_normal_density_equals_the_convolution(freedom, error):
-    def integrand(residual):
-        return np.exp(stats.t.logpdf(error - residual, freedom, scale=0.5) - residual**2 / 0.18)
-
-    total = integrate.fixed_quad(integrand, -4, 4, n=200)[0] / np.sqrt(0.18 * np.pi)
-    found = noise_model.log_density(
-        np.array([[error]]), 0.09, np.array([[0.5]]), np.array([[freedom]])
-    )
-    assert found.item() == pytest.approx(np.log(total), abs=0.01)
-
-
 def test_a_chain_with_a_tenth_of_the_spread_has_not_converged():
     draws, calm = np.random.default_rng(0).normal(size=(4, 500)), np.zeros((4, 500), dtype=bool)
     assert nuts._convergence([draws], calm).is_sound
@@ -134,8 +110,8 @@ def test_a_bad_run_is_never_silent():
         ({"link": "logit"}, {}, "link must be one of"),
         ({"inference": "nuts", "draws": 0}, {}, "draws must be a whole number"),
         ({}, {"label_error": -np.ones(30)}, "label_error is missing or negative in row 0"),
-        ({"noise": "student"}, {"X": None, "y": np.ones(30), "f0": np.zeros(30)}, "no noise"),
-        ({"noise": "student"}, dict(zip(["X", "y", "f0"], numbers(2001), strict=False)), "2,000"),
+        ({"inference": "nuts"}, {"X": None, "y": np.ones(30), "f0": np.zeros(30)}, "no noise"),
+        ({"inference": "nuts"}, dict(zip(["X", "y", "f0"], numbers(2001), strict=False)), "2,000"),
     ],
 )
 def test_bad_settings_name_their_cause(settings, arguments, message):

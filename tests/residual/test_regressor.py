@@ -60,7 +60,10 @@ class Zero:
         return "zero"
 
 
-@parametrize_with_checks([ResidualRegressor(f0=Zero())])
+REPEATS = {"check_sample_weight_equivalence_on_dense_data": "a repeated row counts once, as a copy"}
+
+
+@parametrize_with_checks([ResidualRegressor(f0=Zero())], expected_failed_checks=lambda _: REPEATS)
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 

@@ -6,10 +6,11 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from scipy.special import softmax
+from scipy.special import expit, softmax
 
 import trueup
 from trueup.storage import FORMAT_VERSION
+from trueup.terms import Effect, Linear, Periodic, Smooth
 
 GATE = ["gate_.log_bayes_factor", "gate_.units", "gate_.is_open", "threshold"]
 GUARANTEE = [f"guarantee_.{name}" for name in ("cut", "holds", "audit_labels", "audit_errors")]
@@ -89,6 +90,32 @@ def regressors():
     }
 
 
+def outcomes():
+    rng, rows = np.random.default_rng(3), 120
+    X = pd.DataFrame(rng.normal(size=(rows, 2)).round(2), columns=["x", "f0"])
+    X = X.assign(t=np.arange(rows), site=rng.integers(3, size=rows), n=rng.integers(2, 9, rows))
+    noisy = X.f0 + 1 + np.sin(X.x) + rng.normal(0, 0.3, rows)
+    rate, share = X.assign(f0=np.exp(X.f0).round(2)), X.assign(f0=expit(X.f0).round(2))
+    terms = [Smooth("x", 1.0) * Periodic("t", 12), Effect("site"), Linear("f0"), Smooth("t")]
+    members = X.assign(m=X.f0 + rng.normal(0, 0.3, rows).round(2))
+
+    def fitted(table, y, details=None, **settings):
+        model = trueup.ResidualRegressor(**{"f0": "f0"} | settings)
+        return model.fit(table, np.where(X.index < 40, y, np.nan), **details or {}), table
+
+    return {
+        "count": fitted(rate, rng.poisson(np.exp(noisy)), noise="count"),
+        "amount": fitted(rate, (np.exp(noisy) - 1).clip(lower=0), noise="amount"),
+        "binomial": fitted(share, rng.binomial(X.n, expit(noisy)) / X.n, {"trials": "n"}),
+        "ordinal": fitted(X.assign(f0=X.f0 + 3), (noisy + 3).round().clip(1, 5), noise="ordinal"),
+        "censored": fitted(X, noisy.clip(lower=0), {"censored": -1 * (noisy < 0)}),
+        "weighted": fitted(X, noisy, {"sample_weight": "n"}, bounds=(-5, 6)),
+        "angles": fitted(X.assign(f0=90 * X.f0 % 360), 90 * noisy % 360, period=360),
+        "terms": fitted(X, noisy, prior=trueup.Prior(size=1.0, noise=0.3, terms=terms)),
+        "ensemble": fitted(members, noisy, f0=["f0", "m"]),
+    }
+
+
 def classifiers():
     rng, rows = np.random.default_rng(2), 240
     names, kind = np.array(["cat", "dog", "owl"]), rng.integers(3, size=rows)
@@ -136,4 +163,4 @@ def pin(models, folder):
 
 if __name__ == "__main__":
     here = Path(__file__).parent / f"format{FORMAT_VERSION}"
-    pin(basic_models() | regressors() | classifiers(), here)
+    pin(basic_models() | regressors() | outcomes() | classifiers(), here)

@@ -9,6 +9,8 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 from scipy.special import softmax
+lazy from statsmodels.regression.linear_model import OLS
+lazy from statsmodels.stats.diagnostic import acorr_lm, het_breuschpagan
 
 from trueup.arrays import Floats, Ints
 from trueup.diagnostics.subject import Subject
@@ -142,8 +144,6 @@ def _classes(model: ResidualClassifier) -> _Labels:
 
 def _line(labels: _Labels, alpha: float) -> tuple[CrossCheck, float, float]:
     """Regress f0's error on f0. The least sure of the robust covariances counts."""
-    from statsmodels.regression.linear_model import OLS
-
     null = "the labels lie about the line with intercept 0 and slope 1"
     errors, forecasts = labels.outcomes - labels.forecasts, labels.forecasts
     units = [np.unique(units, return_inverse=True)[1] for units in labels.partitions]
@@ -182,8 +182,6 @@ def _line(labels: _Labels, alpha: float) -> tuple[CrossCheck, float, float]:
 
 def _spread(labels: _Labels, errors: Floats, alpha: float) -> CrossCheck:
     """Koenker's form, on f0, its square and as many principal components as the labels bear."""
-    from statsmodels.stats.diagnostic import het_breuschpagan
-
     null = "the corrected model's errors have one spread throughout"
     if len(errors) < _FEWEST_LABELS or _is_flat(errors**2):
         return _not_run(_SPREAD, null)
@@ -208,8 +206,6 @@ def _spread(labels: _Labels, errors: Floats, alpha: float) -> CrossCheck:
 
 def _autocorrelation(labels: _Labels, alpha: float) -> CrossCheck:
     """On the ranks of f0's errors, summed within each time."""
-    from statsmodels.stats.diagnostic import acorr_lm
-
     order = "in the table's order" if labels.times is None else "in time"
     null = f"f0's errors are uncorrelated {order}"
     times = np.arange(len(labels.outcomes)) if labels.times is None else labels.times

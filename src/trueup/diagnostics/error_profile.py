@@ -111,8 +111,8 @@ def _profile_numbers(
     rows = _representatives(training.is_random, rng)
     points, posterior = training.points[rows], model.posterior_
     moments = posterior.moments(points)
-    corrections = moments.mean + posterior.deviations(_DRAWS, rng)(points, moments).T
-    corrections *= model.scales_.residual_scale
+    residuals = moments.mean + posterior.deviations(_DRAWS, rng)(points, moments).T
+    corrections = _in_units(model, rows, residuals)
     weights = _bootstrap(training.partitions[0][rows], len(corrections), rng)
     covariates = [
         _Covariate(F0, NUMBER, training.f0[rows], numbers=(0,)),
@@ -127,6 +127,16 @@ def _profile_numbers(
     delta = np.sqrt(np.average(corrections**2, axis=1, weights=weights))
     quantity = "log of label over f0" if model.link_.is_log else "label less f0"
     return ErrorProfile(ranking, curves, delta, level, quantity, model.gate_)
+
+
+def _in_units(model: ResidualRegressor, rows: Ints, residuals: Floats) -> Floats:
+    """(..., rows) the posterior's residuals as corrections: of the link, or of the mean label."""
+    law, known = model.fitted_likelihood(), model.training_
+    if law is None or law.is_calibrated:
+        return model.scales_.residual_scale * residuals
+    return (
+        law.mean(residuals, law.rows(known.f0, known.trials, known.numeric)[rows]) - known.f0[rows]
+    )
 
 
 def _profile_classes(
@@ -242,7 +252,7 @@ def _neighbourhoods(covariate: _Covariate) -> tuple[list[Any], Floats]:
         return [covariate.levels[int(code)] for code in distinct], 1.0 * (
             values[:, None] == distinct
         )
-    if len(distinct) <= min(_KNOTS, max(2, known.sum() // 5)):
+    if len(distinct) <= min(_KNOTS, max(2, int(known.sum()) // 5)):
         near = 1.0 * (values[:, None] == distinct)
     else:
         # Windows of equal width in rank hold equally many labels, however skewed the values.
@@ -259,9 +269,10 @@ def _neighbourhoods(covariate: _Covariate) -> tuple[list[Any], Floats]:
 
 def _reliance(model: ResidualRegressor, rows: Ints, covariates: list[_Covariate]) -> list[float]:
     """The root of each covariate's total Sobol variance in the model's own correction."""
-    points = model.training_.points[rows[:_SHUFFLED_ROWS]]
+    rows = rows[:_SHUFFLED_ROWS]
+    points = model.training_.points[rows]
     donors = points[np.roll(np.arange(len(points)), 1)]
-    before, found = model.posterior_.mean(points), []
+    before, found = _in_units(model, rows, model.posterior_.mean(points)), []
     dates = [column.name for column in model.encoder_.with_role(DATE)]
     clock = None if model.time_column_ is None else dates[model.time_column_]
     for covariate in covariates:
@@ -274,6 +285,6 @@ def _reliance(model: ResidualRegressor, rows: Ints, covariates: list[_Covariate]
             codes=np.where(recoded, donors.codes, points.codes),
             time=donors.time if covariate.name == clock else points.time,
         )
-        change = model.posterior_.mean(shuffled) - before
-        found.append(model.scales_.residual_scale * float(np.sqrt(np.mean(change**2) / 2)))
+        change = _in_units(model, rows, model.posterior_.mean(shuffled)) - before
+        found.append(float(np.sqrt(np.mean(change**2) / 2)))
     return found

@@ -13,7 +13,6 @@ from trueup.residual import sampled
 from trueup.residual.classification.sites import categorical_data
 from trueup.residual.classifier import ResidualClassifier
 from trueup.residual.nuts import CHAINS, Model, check_draws
-from trueup.residual.prior import Prior
 from trueup.residual.regressor import ResidualRegressor
 from trueup.rewrite.class_prior import ClassPrior
 from trueup.threads import small_matrices
@@ -117,7 +116,7 @@ def to_numpyro(model: Any, *, marginal: bool = False) -> tuple[Model, dict[str, 
 
     A regressor gives `residual_model`, or with ``marginal`` `marginal_model`, on the kernel and the
     noise's shape that predict. The residuals are in units of ``scales_.residual_scale``, less any
-    plain trend, and wild labels are left out unless the noise has heavy tails.
+    plain trend, and wild labels are left out. Any other likelihood gives `likelihood_model`.
     A classifier gives `categorical_model`.
     """
     corrector = Subject.of(model).corrector
@@ -125,21 +124,20 @@ def to_numpyro(model: Any, *, marginal: bool = False) -> tuple[Model, dict[str, 
         if marginal:
             raise InputError("marginal applies only to a regressor. Leave it out.")
         return models.categorical_model, categorical_data(corrector.posterior_.terms)
-    training, prior = corrector.training_, corrector.prior or Prior()
+    training, solver, law = corrector.training_, corrector.solver(), corrector.fitted_likelihood()
     sampled.check_labels(training.targets)
-    if corrector.noise_model_ is not None:
+    if law is not None:
         if marginal:
-            raise InputError("marginal needs normal noise and no label_error. Leave it out.")
-        return models.residual_model, corrector.noise_model_.data(training)
-    solver, sound = training.solver(prior, corrector.posterior_), ~training.wild
+            raise InputError("marginal needs normal noise and plain labels. Leave it out.")
+        labels = training.for_likelihood(corrector.link_, corrector.scales_.residual_scale, law)
+        return sampled.latent_model(law, labels, solver)
+    sound = ~training.wild
     # These are orthogonal under the labels' precision, which is what makes sampling quick.
     features = (solver.noise[:, None] * solver.spectrum.features(len(sound)))[sound]
     shape = training.noise_shape[sound]
-    data = {
-        "residuals": solver.targets[sound],
-        "prior_amplitude": prior.amplitude,
-        "noise_shape": shape,
-    }
+    data = {"residuals": solver.targets[sound], "noise_shape": shape} | sampled.prior_arguments(
+        solver
+    )
     if marginal:
         return models.marginal_model, data | {"covariance": features @ features.T}
     return models.residual_model, data | {

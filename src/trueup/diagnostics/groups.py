@@ -24,7 +24,9 @@ def as_tree(groups: Groups, chains: int, dims: dict[str, list[str]], coords: dic
             if is_drawn:
                 values = values.reshape(chains, -1, *values.shape[1:])
                 places |= {"chain": np.arange(chains), "draw": np.arange(values.shape[1])}
-            arrays[name] = (["chain", "draw"] * is_drawn + dims.get(name, []), values)
+            others = [f"{name}_dim_{axis}" for axis in range(np.ndim(values) - 2 * is_drawn)]
+            own = dims[name] if len(dims.get(name, ())) == len(others) > 0 else others
+            arrays[name] = (["chain", "draw"] * is_drawn + own, values)
         used = {dim for names, _ in arrays.values() for dim in names}
         attrs = {"sample_dims": ["chain", "draw"]} if is_drawn else {}
         return Dataset(arrays, {dim: at for dim, at in places.items() if dim in used}, attrs)

@@ -16,6 +16,7 @@ from trueup.errors import InputError
 from trueup.residual.classifier import ResidualClassifier
 from trueup.residual.gate import Gate
 from trueup.residual.prior import Prior
+from trueup.residual.regression.stated import learnt_dimensions
 from trueup.residual.regressor import ResidualRegressor
 from trueup.results import Result
 from trueup.threads import small_matrices
@@ -27,12 +28,17 @@ COLUMNS = (
 )  # fmt: skip
 _ODDS = 10.0 ** np.arange(-3, 3.1, 0.5)
 _AMPLITUDES = 2.0 ** np.arange(-5, 6)
+_FACTORS = 2.0 ** np.arange(-2, 3)
 # The class prior whose mean is moved is worth this many labels.
 _CLASS_STRENGTH = 100.0
 _NAMES = {
     "amplitude": "amplitude",
     "length_scale": "length scale",
     "smoothness": "smoothness",
+    "size": "residual's size",
+    "noise": "noise's size",
+    "term_length": "terms' lengths times",
+    "without_term": "term left out",
     "odds": "prior odds",
     "prior": "prior number",
     "class_share": "share of class {}",
@@ -84,6 +90,10 @@ def sensitivity(
     length_scale: Values = None,
     smoothness: Values = None,
     odds: Values = None,
+    size: Values = None,
+    noise: Values = None,
+    term_length: Values = None,
+    without_term: Values = None,
     priors: Sequence[Prior] = (),
     class_share: Values = None,
     class_strength: Values = None,
@@ -95,7 +105,7 @@ def sensitivity(
     """Vary one prior setting at a time, and see what changes.
 
     Each setting takes the values to try: None for a default range, or ``()`` to skip it. Each row
-    is what a refit gives. For a regressor that needs NUTS, only the odds have a default range.
+    is what a refit gives. For a regressor fitted by NUTS, only the odds have a default range.
 
     Parameters
     ----------
@@ -104,6 +114,11 @@ def sensitivity(
     amplitude, length_scale, smoothness, odds
         As in `Prior`; each length scale is tried as its only one. A classifier's length
         scale is a multiple of its own, and it has no smoothness.
+    size, noise
+        As in `Prior`, in y's units. They have a default range if the prior states them.
+    term_length, without_term
+        For a prior with terms: factors on every stated length, and terms to leave out, counted
+        from 1.
     priors
         Whole priors to try.
     class_share, for_class
@@ -122,6 +137,8 @@ def sensitivity(
     corrector, names = subject.corrector, dict(_NAMES)
     asked = {"amplitude": amplitude, "length_scale": length_scale, "odds": odds}
     of_classes = {"class_share": class_share, "class_strength": class_strength}
+    of_numbers = {"smoothness": smoothness, "size": size, "noise": noise}
+    of_numbers |= {"term_length": term_length, "without_term": without_term}
     if isinstance(priors, Prior) or not all(isinstance(other, Prior) for other in priors):
         raise InputError("priors must be a list of trueup.Prior.")
     if not (quantity is None or callable(quantity)):
@@ -130,9 +147,9 @@ def sensitivity(
         _refuse({"lipschitz": lipschitz}, "a SelectiveClassifier")
     if isinstance(corrector, ResidualRegressor):
         _refuse(of_classes | {"for_class": for_class}, "a classifier")
-        records = _vary_regressor(corrector, asked | {"smoothness": smoothness}, priors, quantity)
+        records = _vary_regressor(corrector, asked | of_numbers, priors, quantity)
     else:
-        _refuse({"smoothness": smoothness}, "a regressor")
+        _refuse(of_numbers, "a regressor")
         sweep = ClassifierSweep(corrector, subject, quantity)
         position = _class_position(corrector, sweep, for_class)
         names["class_share"] = names["class_share"].format(corrector.classes_[position])
@@ -183,25 +200,48 @@ def _vary_regressor(
     quantity: Quantity | None,
 ) -> list[Record]:
     prior = model.prior or Prior()
-    is_quick = model.convergence_ is None
-    is_curved = is_quick and prior.shape_weights[-1] > 0
+    has_curves = learnt_dimensions(prior) > 0 if prior.terms else prior.shape_weights[-1] > 0
+    has_lengths = any(term.stretched(2) != term for term in prior.terms)
+    if not has_lengths:
+        _refuse({"term_length": asked["term_length"]}, "a prior whose terms state a length")
     defaults = {
         "odds": prior.odds * _ODDS,
-        "amplitude": prior.amplitude * _AMPLITUDES if is_quick else (),
-        "length_scale": prior.length_scales * is_curved,
-        "smoothness": (0.5, 1.5, 2.5) * is_curved,
+        "amplitude": () if prior.size else prior.amplitude * _AMPLITUDES,
+        "size": prior.size * _FACTORS if prior.size else (),
+        "noise": prior.noise * _FACTORS if prior.noise else (),
+        "length_scale": prior.length_scales * has_curves,
+        "smoothness": (0.5, 1.5, 2.5) * (has_curves or has_lengths),
+        "term_length": _FACTORS if has_lengths else (),
+        "without_term": range(1, 1 + len(prior.terms)) if len(prior.terms) > 1 else (),
     }
     places, priors = [], []
     for name, default in defaults.items():
-        for value in _values(name, asked[name], default):
-            change: Any = {"length_scales": (value,)} if name == "length_scale" else {name: value}
-            priors.append(replace(prior, **change))
+        is_quick = model.convergence_ is None or name == "odds"
+        for value in _values(name, asked[name], default if is_quick else ()):
+            priors.append(_changed(prior, name, value))
             places.append(_place(name, value, value if priors[-1] == prior else math.nan))
     for number, other in enumerate(others):
         priors.append(other)
         places.append(_place("prior", number, number if other == prior else math.nan))
     found = regression_records(model, priors, quantity)
     return [place | record for place, record in zip(places, found, strict=True)]
+
+
+def _changed(prior: Prior, name: str, value: float) -> Prior:
+    count = len(prior.terms)
+    if name == "without_term" and (count < 2 or value not in range(1, count + 1)):
+        raise InputError(
+            f"without_term is {value:g}, but the prior has {count} terms and keeps one."
+        )
+    changes: dict[str, dict[str, Any]] = {
+        "amplitude": {"amplitude": value, "size": None},
+        "size": {"amplitude": 1.0, "size": value},
+        "length_scale": {"length_scales": (value,)},
+        "without_term": {"terms": [t for n, t in enumerate(prior.terms, 1) if n != value]},
+    }
+    if name == "term_length":
+        return replace(prior, terms=[term.stretched(value) for term in prior.terms])
+    return replace(prior, **changes.get(name, {name: value}))
 
 
 def _class_position(model: ResidualClassifier, sweep: ClassifierSweep, for_class: Any) -> int:

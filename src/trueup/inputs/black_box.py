@@ -85,9 +85,20 @@ def _run(source: Any, X: Any, frame: pd.DataFrame, probabilities: bool) -> Any:
 
 def numeric_output(output: BlackBoxOutput | None, frame: pd.DataFrame) -> Floats:
     """A regression black box's predictions as float64, NaN where it gave none."""
+    return mean_and_spread(output, frame)[0]
+
+
+def mean_and_spread(
+    output: BlackBoxOutput | None, frame: pd.DataFrame
+) -> tuple[Floats, Floats | None]:
+    """`numeric_output`, and the standard deviation of the members if it is an ensemble."""
     if output is None:
         raise InputError(
             "f0 is missing. Pass the black box's predictions for these rows as f0=. "
             "(A saved model does not keep a callable or an estimator.)"
         )
-    return as_numbers(row_values(output.values, frame, "f0"))
+    if np.ndim(output.values) != 2 or np.shape(output.values)[1] < 2:
+        return as_numbers(row_values(output.values, frame, "f0")), None
+    columns = pd.DataFrame(output.values, frame.index, copy=False).items()
+    members = pd.DataFrame(np.column_stack([as_numbers(column) for _, column in columns]))
+    return members.mean(axis=1).to_numpy(copy=True), members.std(axis=1).to_numpy()

@@ -7,6 +7,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+lazy import dask
 
 from trueup.errors import InputError
 
@@ -78,8 +79,6 @@ def loaded_together(arguments: Mapping[str, Any]) -> dict[str, Any]:
     """`loaded` for the arguments of one call, whose rows must stay in step."""
     lazy = {name: each for name, each in arguments.items() if is_dask(each)}
     if lazy:
-        import dask
-
         check_row_order(arguments)
         # Optimised one by one, each would get a shuffle of its own.
         arguments = {**arguments, **dask.compute(lazy, optimize_graph=False)[0]}
@@ -96,8 +95,6 @@ def held_together(arguments: Mapping[str, Any], client: Any) -> dict[str, Any]:
     shuffled = {name: each for name, each in arguments.items() if is_shuffled(each)}
     if not shuffled:
         return dict(arguments)
-    import dask
-
     check_row_order(arguments)
     held = dask.persist(*shuffled.values(), optimize_graph=False, scheduler=client)
     return {**arguments, **dict(zip(shuffled, held, strict=True))}

@@ -13,6 +13,7 @@ from trueup.inputs.schema import CATEGORY, DATE, NUMBER, Column, Schema
 from trueup.storage import storable
 
 _EMBEDDING_WIDTH = 64
+_SPREAD_FLOOR = 0.1
 
 type Selection = slice | Ints | Bools
 
@@ -57,7 +58,8 @@ class FeatureEncoder:
     """A schema, with the scales of its numbers in the pool and the labelled rows.
 
     An embedding (`is_embedding`) is centred and keeps its geometry: all of its columns share
-    one scale, which gives them unit variance on average.
+    one scale, which gives them unit variance on average. If f0 is an ensemble, the last number is
+    the standardised log of its members' spread: `spread` holds a floor, a centre and a scale.
     """
 
     schema: Schema
@@ -65,9 +67,12 @@ class FeatureEncoder:
     scale: Floats
     marks_gaps: Bools
     is_embedding: bool
+    spread: tuple[float, float, float] | None = None
 
     @classmethod
-    def fitted(cls, schema: Schema, frame: pd.DataFrame) -> tuple[Self, Features]:
+    def fitted(
+        cls, schema: Schema, frame: pd.DataFrame, spread: Floats | None = None
+    ) -> tuple[Self, Features]:
         """The encoder for the table that ``schema`` was decided on, and that table's features."""
         numbers = schema.numbers(frame)
         centre, scale = location_and_scale(numbers)
@@ -78,16 +83,25 @@ class FeatureEncoder:
         if is_embedding:
             scale[alike] = np.sqrt(np.mean(scale[alike] ** 2))
         encoder = cls(schema, centre, scale, marks_gaps, bool(is_embedding))
-        return encoder, encoder.encoded(numbers, schema.codes(frame))
+        if spread is not None:
+            # Members that all agree, as on dry days, have no logarithm of their spread.
+            floor = _SPREAD_FLOOR * float(np.nan_to_num(spread).mean()) or 1.0
+            middle, width = location_and_scale(np.log(np.nan_to_num(spread) + floor)[:, None])
+            encoder = replace(encoder, spread=(floor, float(middle[0]), float(width[0])))
+        return encoder, encoder.encoded(numbers, schema.codes(frame), spread)
 
-    def new_rows(self, frame: pd.DataFrame) -> FeatureRows:
+    @property
+    def has_spread(self) -> bool:
+        return self.spread is not None
+
+    def new_rows(self, frame: pd.DataFrame) -> OnDemand:
         """A table's rows, to be encoded a piece at a time."""
         covariates = self.schema.covariates(frame)
         self._check_filled(covariates)
         schema = self.schema.settled(covariates, self.schema.mark_shown(frame))
-        return _OnDemand(replace(self, schema=schema), covariates)
+        return OnDemand(replace(self, schema=schema), covariates)
 
-    def encoded(self, numbers: Floats, codes: Ints) -> Features:
+    def encoded(self, numbers: Floats, codes: Ints, spread: Floats | None = None) -> Features:
         """From `Schema.numbers`, which are overwritten, and `Schema.codes`."""
         scalars = self.with_role(NUMBER, DATE)
         days = numbers[:, [at for at, column in enumerate(scalars) if column.role == DATE]]
@@ -99,6 +113,9 @@ class FeatureEncoder:
         for column, day in zip(self.with_role(DATE), days.T, strict=True):
             angles = 2 * np.pi * day[:, None] / np.array(column.periods)
             extras += [np.nan_to_num(np.sin(angles)), np.nan_to_num(np.cos(angles))]
+        if self.spread is not None and spread is not None:
+            floor, middle, width = self.spread
+            extras.append(np.nan_to_num((np.log(spread + floor) - middle) / width)[:, None])
         if any(extra.size for extra in extras):
             numbers = np.hstack([numbers, *extras])
         return Features(numbers, codes, days)
@@ -129,16 +146,20 @@ class FeatureEncoder:
 
 
 @dataclass(frozen=True)
-class _OnDemand:
+class OnDemand:
+    """New rows' covariates, and their ensemble's spread, before they are encoded."""
+
     encoder: FeatureEncoder
     covariates: pd.DataFrame
+    spread: Floats | None = None
 
     def __len__(self) -> int:
         return len(self.covariates)
 
     def __getitem__(self, rows: Selection) -> Features:
         schema, piece = self.encoder.schema, self.covariates.iloc[rows]
-        return self.encoder.encoded(schema.numbers(piece), schema.codes(piece))
+        spread = None if self.spread is None else self.spread[rows]
+        return self.encoder.encoded(schema.numbers(piece), schema.codes(piece), spread)
 
 
 def location_and_scale(numbers: Floats) -> tuple[Floats, Floats]:

@@ -1,6 +1,6 @@
 """Reading rows to predict as a fitted model's schema says."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,8 +13,9 @@ from trueup.inputs.black_box import call_black_box
 from trueup.inputs.classes import ClassEncoder
 from trueup.inputs.containers import for_black_box, loaded_together
 from trueup.inputs.features import FeatureEncoder, FeatureRows
+from trueup.inputs.label_details import new_trials
 from trueup.inputs.labels import label_column, numeric_labels
-from trueup.inputs.outcomes import new_f0
+from trueup.inputs.outcomes import new_f0_and_spread
 from trueup.inputs.rows import as_frame, row_values
 
 
@@ -24,7 +25,7 @@ class NewRows:
 
     Attributes
     ----------
-    f0, labels
+    f0, labels, trials
         As in `Sample`.
     weights : (rows,)
         Zero where there is no label.
@@ -35,6 +36,7 @@ class NewRows:
     f0: Floats
     labels: np.ndarray
     weights: Floats
+    trials: Floats | None = None
 
 
 @dataclass(frozen=True)
@@ -55,9 +57,14 @@ class Call:
         frame, given = self.frame, self.given
         features = encoder.new_rows(frame)
         output = call_black_box(source, given["f0"], given["X"], frame, probabilities=bool(classes))
-        f0 = new_f0(output, frame, encoder.schema, classes)
+        f0, spread = new_f0_and_spread(output, frame, encoder.schema, classes)
+        if (spread is not None) != encoder.has_spread:
+            fitted = "an ensemble's members" if encoder.has_spread else "one column of predictions"
+            raise InputError(f"The model was fitted with {fitted} as f0. Pass the same here.")
+        features = replace(features, spread=spread)
         if "y" not in given:
-            return NewRows(frame.index, features, f0, np.empty(0), np.empty(0))
+            trials = new_trials(given.get("trials"), frame, encoder.schema)
+            return NewRows(frame.index, features, f0, np.empty(0), np.empty(0), trials)
         is_text = classes is not None and classes.classes.dtype == object
         y = encoder.schema.values(label_column(given["y"], frame), None, is_text)
         labels = numeric_labels(y) if classes is None else classes.codes(y)

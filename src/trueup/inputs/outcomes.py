@@ -10,7 +10,7 @@ import pandas as pd
 from trueup.arrays import Bools, Floats
 from trueup.errors import InputError
 from trueup.inputs import cells
-from trueup.inputs.black_box import BlackBoxOutput, numeric_output
+from trueup.inputs.black_box import BlackBoxOutput, mean_and_spread, numeric_output
 from trueup.inputs.classes import (
     MATRIX,
     VERDICT,
@@ -63,7 +63,7 @@ class OutcomeReading:
 
 @dataclass(frozen=True)
 class Outcomes:
-    """The fields of `Sample` with these names."""
+    """The fields of `Sample` with these names, and the spread of an ensemble's members."""
 
     labels: np.ndarray
     labelled: Bools
@@ -71,6 +71,7 @@ class Outcomes:
     class_encoder: ClassEncoder | None
     versus: Floats | None = None
     rivals: dict[Hashable, ClassEncoder | None] | None = None
+    spread: Floats | None = None
 
     @property
     def f0_range(self) -> tuple[float, float] | None:
@@ -120,17 +121,24 @@ def new_f0(
     output: BlackBoxOutput | None, frame: pd.DataFrame, schema: Schema, classes: ClassEncoder | None
 ) -> Floats:
     """f0 at new rows, read as it was when ``schema`` and ``classes`` were decided."""
+    return new_f0_and_spread(output, frame, schema, classes)[0]
+
+
+def new_f0_and_spread(
+    output: BlackBoxOutput | None, frame: pd.DataFrame, schema: Schema, classes: ClassEncoder | None
+) -> tuple[Floats, Floats | None]:
+    """`new_f0`, and the spread of its members if it is an ensemble."""
     if output is not None:
         is_text = bool(classes and classes.form == VERDICT and classes.classes.dtype == object)
         output = _cleaned(output, frame, schema, schema.mark_shown(frame), is_text)
     if classes is not None:
-        return classes.probabilities(output, frame)
-    numbers = numeric_output(output, frame)
-    if output and schema.f0_range and schema.missing != ():
-        refuse_cells(
-            row_values(output.values, frame, "f0"), stands_apart(numbers, *schema.f0_range)
-        )
-    return numbers
+        return classes.probabilities(output, frame), None
+    found = mean_and_spread(output, frame)
+    if schema.f0_range and schema.missing != ():
+        for _, column in _table(output, frame).items():
+            numbers = found[0] if found[1] is None else cells.as_numbers(column)
+            refuse_cells(column, stands_apart(numbers, *schema.f0_range))
+    return found
 
 
 def _table(output: BlackBoxOutput | None, frame: pd.DataFrame) -> pd.DataFrame:
@@ -181,8 +189,18 @@ def _task(y: pd.Series, f0: pd.DataFrame, reading: OutcomeReading) -> str:
     whole = not (values % 1).any()
     is_two_valued = whole and (len(values) == 2 or np.isin(values, [0, 1]).all())
     are_codes = (is_two_valued or (f0.shape[1] == 0 and whole)) and not reading.prefers_numbers
-    has_classes = is_text or are_codes or f0.shape[1] > 1
+    # Columns of f0 that could not be one for each class are an ensemble's members.
+    is_declared = reading.logits or reading.classes is not None
+    by_class = f0.shape[1] > 1 and (
+        is_declared or (whole and (len(values) <= f0.shape[1] or _are_shares(f0)))
+    )
+    has_classes = is_text or are_codes or by_class
     return CLASSIFICATION if has_classes else REGRESSION
+
+
+def _are_shares(f0: pd.DataFrame) -> bool:
+    numbers = f0.head(1000).apply(pd.to_numeric, errors="coerce").to_numpy(float, na_value=np.nan)
+    return not ((numbers < 0) | (numbers > 1)).any()
 
 
 def _numbers(
@@ -198,13 +216,15 @@ def _numbers(
                 f"{name}= is for classes, but {y.name!r} is read as numbers. Leave it out."
             )
     labels = numeric_labels(y)
-    if _table(f0, frame).shape[1] > 1 or (f0 is None and reading.fits):
+    if f0 is None and reading.fits:
         raise InputError(
-            f"{'f0 is missing. ' * (f0 is None)}Correcting the numbers in {y.name!r} takes one "
-            "column of predictions. Name it with f0=, and any other black box with versus=."
+            f"f0 is missing. Correcting the numbers in {y.name!r} takes a column of predictions. "
+            "Name it with f0=."
         )
-    values = numeric_output(f0, frame) if f0 else np.full(len(y), np.nanmedian(labels))
-    found = Outcomes(labels, ~np.isnan(labels), values, None)
+    values, spread = (
+        mean_and_spread(f0, frame) if f0 else (np.full(len(y), np.nanmedian(labels)), None)
+    )
+    found = Outcomes(labels, ~np.isnan(labels), values, None, spread=spread)
     if not rivals:
         return found
     versus = np.stack([numeric_output(rival, frame) for rival in rivals.values()], axis=1)

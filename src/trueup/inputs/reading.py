@@ -1,13 +1,13 @@
 """From a call's arguments to a `Sample`. Every input is checked here, once."""
 
 from collections.abc import Collection, Hashable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from trueup.arrays import Bools, Floats
+from trueup.arrays import Bools
 from trueup.errors import InputError
 from trueup.inputs import cells
 from trueup.inputs.black_box import call_black_box
@@ -15,6 +15,7 @@ from trueup.inputs.chances import read_chances, read_strata
 from trueup.inputs.containers import for_black_box, loaded_together
 from trueup.inputs.copies import originals
 from trueup.inputs.features import FeatureEncoder
+from trueup.inputs.label_details import DETAILS, detail_column, read_detail
 from trueup.inputs.labels import label_column
 from trueup.inputs.missing import Missing, declared_codes
 from trueup.inputs.outcomes import OutcomeReading, Outcomes, read_outcomes
@@ -27,7 +28,7 @@ from trueup.inputs.slices import read_slices
 from trueup.inputs.units import group_numbers, grouping_column, time_values
 
 # Arguments whose column is no covariate. Those of times, slices and a second black box are.
-_NO_COVARIATES = ("y", "f0", "id", "chosen", "skipped", "audit", "label_error", "probability")
+_NO_COVARIATES = ("y", "f0", "id", "chosen", "skipped", "audit", "probability", *DETAILS)
 
 type Purposes = dict[Hashable, tuple[str, ...]]
 
@@ -46,6 +47,8 @@ class Reading(OutcomeReading):
         Columns to ignore.
     dates_are_time
         A sole column of dates is the time, unless another is named.
+    stated
+        The columns that a prior's terms name: True for a category, False for a number or a date.
     """
 
     source: Any = None
@@ -53,6 +56,7 @@ class Reading(OutcomeReading):
     missing: Missing = None
     dropped: Collection[Hashable] = ()
     dates_are_time: bool = False
+    stated: Mapping[Hashable, bool] = field(default_factory=dict)
 
 
 def read_sample(X: Any, reading: Reading, **arguments: Any) -> Sample:
@@ -63,8 +67,8 @@ def read_sample(X: Any, reading: Reading, **arguments: Any) -> Sample:
     X : (rows, columns) or None
     **arguments
         Each is a column's name or has a value for each row: ``y``, and any of ``f0``, ``versus``,
-        ``id``, ``groups``, ``time``, ``chosen``, ``skipped``, ``audit``, ``label_error``, ``by``,
-        ``probability``, ``strata``. ``versus`` may also map names to black boxes.
+        ``id``, ``groups``, ``time``, ``chosen``, ``skipped``, ``audit``, ``by``, ``probability``,
+        ``strata`` and the `DETAILS`. ``versus`` may also map names to black boxes.
     """
     given = loaded_together({"X": X, **arguments})
     table, given = given.pop("X"), {name: each for name, each in given.items() if each is not None}
@@ -76,7 +80,9 @@ def read_sample(X: Any, reading: Reading, **arguments: Any) -> Sample:
     classes = reading.may_have_classes
     f0 = call_black_box(reading.source, given.pop("f0", None), X, frame, probabilities=classes)
     rivals = rival_outputs(given.pop("versus", None), X, frame, f0, classes)
-    named = {name: [find_column(v, frame.columns)] for name, v in given.items() if is_name(v)}
+    named = {
+        name: [find_column(v, frame.columns)] for name, v in given.items() if _is_column(name, v)
+    }
     named["f0"] = list(f0.columns if f0 else ())
     named["versus"] = [name for rival in rivals.values() for name in rival.columns]
     purposes = _purposes(named, reading.dropped)
@@ -126,10 +132,12 @@ def _schema(
     for name, found in purposes.items():
         if kept_out := [each for each in found if each in (*_NO_COVARIATES, "groups")]:
             left_out[name] = Column.note_for(kept_out[0])
+    stated = {name: kind for name, kind in reading.stated.items() if name in frame.columns}
     decided = decide_roles(
         frame,
         outcomes.labelled,
-        categorical=reading.categorical,
+        categorical=[*reading.categorical, *(name for name in stated if stated[name])],
+        numeric=[name for name in stated if not stated[name]],
         left_out=left_out,
         missing=declared_codes(reading.missing),
     )
@@ -170,8 +178,14 @@ def _sample(
             return frame[names[0]]
         return row_values(given[name], frame, name) if name in given else None
 
-    encoder, features = FeatureEncoder.fitted(schema, frame)
-    groups, time, by, error = map(column, ("groups", "time", "by", "label_error"))
+    encoder, features = FeatureEncoder.fitted(schema, frame, outcomes.spread)
+    groups, time, by = map(column, ("groups", "time", "by"))
+    needed = outcomes.labelled & ~np.isnan(outcomes.f0.reshape(len(frame), -1)[:, 0])
+    details = {
+        name: read_detail(name, detail_column(given[name], frame, name), needed, mark)
+        for name in DETAILS
+        if name in given
+    }
     dated = [at for at, each in enumerate(schema.with_role(DATE)) if "time" in each.purposes]
     times = None
     if time is not None:
@@ -196,13 +210,17 @@ def _sample(
         skipped,
         np.ones(len(frame)),
         audit,
-        None if error is None else _label_errors(error, outcomes, mark),
+        details.get("label_error"),
         outcomes.versus,
         outcomes.rivals,
         slices,
         slice_names,
         None if chance is None else read_chances(chance, drawn, chosen, mark),
         None if stratum is None else read_strata(stratum, drawn, chosen),
+        label_weights=details.get("sample_weight"),
+        trials=details.get("trials"),
+        censored=details.get("censored"),
+        row_names=None if outcomes.class_encoder else frame.index.to_numpy(),
     )
 
 
@@ -225,11 +243,6 @@ def _marks(
     return chosen & labelled, skipped, audit | skipped if "audit" in given else None
 
 
-def _label_errors(column: pd.Series, outcomes: Outcomes, mark: str | None) -> Floats:
-    errors = cells.as_numbers(column, mark=mark)
-    if (unusable := ~(errors >= 0) & outcomes.labelled & ~np.isnan(outcomes.f0)).any():
-        raise InputError(
-            f"label_error is missing or negative in row {column.index[unusable][0]}. "
-            "Give every label its standard error, with 0 for an exact one."
-        )
-    return errors
+def _is_column(argument: str, given: Any) -> bool:
+    """A bare number of trials holds for every row."""
+    return isinstance(given, str) if argument == "trials" else is_name(given)

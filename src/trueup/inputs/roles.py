@@ -37,10 +37,14 @@ def decide_roles(
     labelled: Bools,
     *,
     categorical: Collection[Hashable] = (),
+    numeric: Collection[Hashable] = (),
     left_out: Mapping[Hashable, str] | None = None,
     missing: Codes = None,
 ) -> Schema:
-    """The schema of a table. ``left_out`` maps columns that are no covariates to the reason."""
+    """The schema of a table. ``left_out`` maps columns that are no covariates to the reason.
+
+    The ``numeric`` columns are numbers or dates, even if they are named like IDs.
+    """
     check_width(frame.shape[1])
     categorical = {find_column(name, frame.columns) for name in categorical}
     left_out, mark = left_out or {}, cells.table_mark(frame)
@@ -56,6 +60,8 @@ def decide_roles(
         if name in left_out
         else Column(name, NUMBER)
         if name in plain
+        else replace(_column(frame[name].rename("x"), labelled, False, missing, mark), name=name)
+        if name in numeric and is_named_as_id(name)
         else _column(frame[name], labelled, name in categorical, missing, mark)
         for name in frame.columns
     )

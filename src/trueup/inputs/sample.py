@@ -52,6 +52,10 @@ class Sample:
         Further black boxes, each like `f0`.
     rivals
         Their names, and how each speaks of the classes.
+    label_weights, trials, censored : (rows,) or None
+        As the regressor's `fit` takes ``sample_weight``, ``trials`` and ``censored``.
+    row_names : (rows,) or None
+        For numbers, the table's index, by which an error names a row.
     slices : (rows,) int or None
         Positions in ``slice_names``.
     chances, strata : (rows,) or None
@@ -78,6 +82,10 @@ class Sample:
     slice_names: tuple[Hashable, ...] = ()
     chances: Floats | None = None
     strata: Ints | None = None
+    label_weights: Floats | None = None
+    trials: Floats | None = None
+    censored: Floats | None = None
+    row_names: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -90,6 +98,11 @@ class Sample:
             if isinstance(value, np.ndarray | Features)
         }
         return replace(self, **by_row)
+
+    def describe_label(self, among: Bools) -> str:
+        """The first of these numeric labels and its row, to begin an error."""
+        names = self.rows if self.row_names is None else self.row_names
+        return f"The label in row {names[among][0]} is {self.labels[among][0]:g}"
 
     @property
     def schema(self) -> Schema:

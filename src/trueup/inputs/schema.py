@@ -136,7 +136,7 @@ class Schema:
     @property
     def in_use(self) -> list[Hashable]:
         """The columns that a fit reads, apart from the labels and their marks."""
-        wanted = {"f0", "groups", "time"}
+        wanted = {"f0", "groups", "time", "trials"}
         return [c.name for c in self.columns if c.role or wanted.intersection(c.purposes)]
 
     @cached_property

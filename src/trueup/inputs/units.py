@@ -104,7 +104,7 @@ def time_blocks(times: Floats, residuals: Floats | None = None) -> Ints:
     step = np.unique(times, return_inverse=True)[1]
     steps = step.max() + 1
     if residuals is None:
-        length = np.sqrt(steps) / 2
+        length = float(np.sqrt(steps)) / 2
     else:
         ranks = pd.Series(residuals).rank().groupby(step).mean().to_numpy()
         length = 1 + 5 * (_autocorrelation_time(ranks) - 1)

@@ -26,7 +26,7 @@ def cross_forecasts(
     for place, fold in enumerate(np.unique(folds[~pool])):
         rows = np.flatnonzero(np.where(pool, (turn + place) % count < sharers, folds == fold))
         if predictor := predictors[place]:
-            mean, variance = predictor.mean_and_variance(sample.features[rows], sample.f0[rows])
+            mean, variance = predictor.mean_and_variance(sample[rows])
             move = mean - sample.f0[rows]
             sums[:, rows] += np.ones(len(rows)), move, variance + move**2
     move, square = sums[1:] / np.maximum(sums[0], 1)

@@ -12,11 +12,14 @@ import numpyro.distributions as dist
 from jax import Array
 
 from trueup.residual.classification.sites import sample_laplace
-from trueup.residual.nuts import sample, sample_prior
+from trueup.residual.likelihoods.base import Labels, Likelihood, Rows
+from trueup.residual.nuts import Model, sample, sample_prior
+from trueup.residual.regression.sizes import NOISE_WORTH
 
 __all__ = [
     "categorical_model",
     "gaussian_process",
+    "likelihood_model",
     "marginal_model",
     "residual_model",
     "sample",
@@ -29,14 +32,22 @@ __all__ = [
 _FLAT = 100.0
 
 
-def scales(prior_amplitude: Any = 1.0, noise_spread: float = 2.0) -> tuple[Array, Array]:
+def scales(
+    prior_amplitude: Any = 1.0, noise_spread: float = 2.0, size: Any = None, prior_noise: Any = None
+) -> tuple[Array, Array]:
     """The sites ``amplitude`` (the residual's size over the noise's, half-Cauchy) and ``noise``.
 
     The noise's prior is log-normal. As its spread grows it becomes the closed form's p(s) ∝ 1/s.
+    ``size`` and ``prior_noise`` are `Prior`'s size and noise.
     """
-    noise: Any = numpyro.sample("noise", dist.LogNormal(0.0, noise_spread))
-    # The data pin down the residual's own size, and would tie the ratio to the noise.
-    size: Any = numpyro.sample("size", dist.HalfCauchy(prior_amplitude * noise))
+    law: Any = dist.LogNormal(0.0, noise_spread)
+    if prior_noise is not None:
+        square = dist.InverseGamma(NOISE_WORTH / 2, (NOISE_WORTH / 2 - 1) * prior_noise**2)
+        law = dist.TransformedDistribution(square, dist.transforms.PowerTransform(0.5))
+    noise: Any = numpyro.sample("noise", law)
+    if size is None:
+        # The data pin down the residual's own size, and would tie the ratio to the noise.
+        size = numpyro.sample("size", dist.HalfCauchy(prior_amplitude * noise))
     return jnp.asarray(numpyro.deterministic("amplitude", size / noise)), noise
 
 
@@ -57,74 +68,85 @@ def gaussian_process(
 
 
 def residual_model(
-    features: Any,
-    residuals: Any = None,
-    *,
-    prior_amplitude: Any = 1.0,
-    tail_prior: Any = None,
-    noise_shape: Any = 1.0,
-    spread_features: Any = None,
-    label_error: Any = 0.0,
-    trust: Any = 1.0,
+    features: Any, residuals: Any = None, *, noise_shape: Any = 1.0, trust: Any = 1.0, **prior: Any
 ) -> None:
-    """``residuals = r(x) + noise``, with r a Gaussian process that is sampled along with the rest.
+    """``residuals = r(x) + normal noise``, with the Gaussian process r sampled along with the rest.
 
     Parameters
     ----------
     features : (n, m)
         Their inner products are the kernel on the labels.
-    tail_prior : (2,), optional
-        Makes the noise Student-t, with 2 + Gamma(shape, rate) degrees of freedom.
     noise_shape : (n,)
-        Each label's noise beside the others', as far as it is known.
-    spread_features : (n, q), optional
-        Makes the log of the noise's size a linear function of these.
-    label_error : (n,)
-        Each label's known standard error, added to the noise in quadrature.
+        Each label's noise beside the others'.
     trust : (n,)
         A guess at each label's precision beside the others'. It changes no result; sampling is
         quickest if the features are orthogonal under it.
+    **prior
+        The arguments of `scales`.
     """
-    amplitude, noise = scales(prior_amplitude)
+    amplitude, noise = scales(**prior)
     spread = noise * noise_shape * jnp.ones(len(features))
-    if spread_features is not None:
-        unevenness = numpyro.sample("unevenness", dist.HalfNormal(1.0))
-        # One normal label tells a log standard deviation with precision 2.
-        spread *= jnp.exp(gaussian_process("spread_slopes", spread_features, unevenness, 0.0, 2.0))
-    spread = jnp.hypot(spread, label_error)
     guide = () if residuals is None else (residuals, trust * jnp.mean(1 / spread) ** 2)
     correction = gaussian_process("weights", features, amplitude * noise, *guide)
-    likelihood: dist.Distribution = dist.Normal(correction, spread)
-    if tail_prior is not None:
-        tails = dist.TransformedDistribution(
-            dist.Gamma(*tail_prior),
-            dist.transforms.AffineTransform(2.0, 1.0, domain=dist.constraints.positive),
-        )
-        likelihood = dist.StudentT(numpyro.sample("degrees_of_freedom", tails), correction, spread)
     with numpyro.plate("label", len(features)):
-        numpyro.sample("residual", likelihood, obs=residuals)
+        numpyro.sample("residual", dist.Normal(correction, spread), obs=residuals)
+
+
+def likelihood_model(likelihood: Likelihood) -> Model:
+    """The model of a fitted regressor's ``likelihood_``; `trueup.to_numpyro` gives its arguments.
+
+    Its sites are the residual's ``size``, its ``correction`` at each label, and the likelihood's
+    unconstrained ``parameters``. Normal and Student noise take ``residuals``, and the others
+    ``labels``. ``guess`` and ``precision`` are those of `gaussian_process`.
+    """
+
+    def model(
+        features: Any,
+        rows: dict[str, Any],
+        labels: Any = None,
+        residuals: Any = None,
+        censored: Any = None,
+        weights: Any = 1.0,
+        prior_amplitude: Any = 1.0,
+        size: Any = None,
+        guess: Any = 0.0,
+        precision: Any = 0.0,
+    ) -> None:
+        law = likelihood.traced()
+        if size is None:
+            size = numpyro.sample("size", dist.HalfCauchy(prior_amplitude))
+        else:
+            numpyro.deterministic("size", size)
+        correction = gaussian_process("weights", features, size, guess, precision)
+        numpyro.deterministic("correction", correction)
+        given = Labels(
+            residuals if likelihood.is_calibrated else labels, Rows(**rows), censored, weights
+        )
+        numpyro.factor("labels", jnp.sum(weights * law.traced_log_density(given, correction)))
+
+    return model
 
 
 def marginal_model(
-    covariance: Any, residuals: Any, *, prior_amplitude: Any = 1.0, noise_shape: Any = 1.0
+    covariance: Any, residuals: Any, *, noise_shape: Any = 1.0, **prior: Any
 ) -> None:
     """Normal noise, with r integrated out under its (n, n) prior ``covariance``.
 
     It takes a Cholesky factor at every step, and shares no algebra with the closed form.
     """
-    amplitude, noise = scales(prior_amplitude, _FLAT)
+    amplitude, noise = scales(noise_spread=_FLAT, **prior)
     total = jnp.eye(len(covariance)) * noise_shape**2 + amplitude**2 * covariance
     law = dist.MultivariateNormal(scale_tril=noise * jnp.linalg.cholesky(total))
     numpyro.sample("residual", law, obs=residuals)
 
 
-def spectral_model(values: Any, energies: Any, labels: Any, *, prior_amplitude: Any = 1.0) -> None:
+def spectral_model(values: Any, energies: Any, labels: Any, **prior: Any) -> None:
     """`marginal_model` in the kernel's eigenbasis, where a step costs O(n).
 
     ``values`` and ``energies`` are (m,): the eigenvalues, and the squared length of the residuals
     along each eigenvector. What lies outside the kernel's range has eigenvalue zero.
     """
-    amplitude, noise = scales(prior_amplitude, _FLAT)
+    amplitude, noise = scales(noise_spread=_FLAT, **prior)
     variances = 1 + amplitude**2 * values
     misfit = jnp.sum(jnp.log(variances) + energies / (noise**2 * variances))
     numpyro.factor("residual", -misfit / 2 - labels * jnp.log(noise))

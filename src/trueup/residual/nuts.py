@@ -8,6 +8,10 @@ from typing import Any
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
+lazy import jax
+lazy from arviz_stats.base import array_stats
+lazy from numpyro import handlers
+lazy from numpyro.infer import MCMC, NUTS, Predictive
 
 from trueup.errors import InputError, NumericalError
 from trueup.results import Result
@@ -100,8 +104,6 @@ def sample(
     steps. If that fails too it warns, or raises `NumericalError` if the chains disagree,
     and either message ends with ``remedy``.
     """
-    import jax
-
     run = _compiled(model, draws, thinning)
     for acceptance in _ACCEPTANCES:
         with jax.enable_x64(True):
@@ -118,21 +120,10 @@ def sample(
     return Chains(sites, densities, stats, convergence)
 
 
-def pilot(model: Model, data: dict[str, Any], draws: int, seed: int) -> dict[str, Any]:
-    """One unchecked chain's sites, good enough to choose coordinates for `sample` by."""
-    import jax
-
-    with jax.enable_x64(True):
-        return dict(jax.device_get(_compiled(model, draws, 1)(np.int64(seed), 0.6, data)[0]))
-
-
 def sample_prior(
     model: Model, data: dict[str, Any], count: int, random_state: Any = 0
 ) -> dict[str, Any]:
     """``count`` draws of every site of ``model(**data)`` that ``data`` leaves unobserved."""
-    import jax
-    from numpyro.infer import Predictive
-
     with jax.enable_x64(True):
         draw = jax.jit(lambda key, data: Predictive(model, num_samples=count)(key, **data))
         key = jax.random.key(np.random.default_rng(random_state).integers(2**31))
@@ -141,16 +132,11 @@ def sample_prior(
 
 def log_prior(model: Model, data: dict[str, Any], sites: dict[str, Any]) -> dict[str, Any]:
     """The (draws,) log density of each latent site, at (draws, ...) ``sites``."""
-    import jax
-
     with jax.enable_x64(True):
         return dict(jax.device_get(_log_prior(model, data, sites)))
 
 
 def _log_prior(model: Model, data: dict[str, Any], sites: dict[str, Any]) -> Any:
-    import jax
-    from numpyro import handlers
-
     def of_one(draw: dict[str, Any]) -> dict[str, Any]:
         trace = handlers.trace(handlers.substitute(model, draw)).get_trace(**data)
         return {
@@ -166,8 +152,6 @@ def _log_prior(model: Model, data: dict[str, Any], sites: dict[str, Any]) -> Any
 def _compiled(model: Model, draws: int, thinning: int) -> Any:
     """One whole chain as one program, which every chain and every refit of that size shares."""
     check_draws(draws)
-    import jax
-    from numpyro.infer import MCMC, NUTS
 
     def run(seed: Any, acceptance: Any, data: dict[str, Any]) -> Any:
         kernel = NUTS(model, target_accept_prob=acceptance)
@@ -185,8 +169,6 @@ def _compiled(model: Model, draws: int, thinning: int) -> Any:
 
 
 def _convergence(parameters: list[Any], diverging: Any) -> Convergence:
-    from arviz_stats.base import array_stats
-
     draws = np.concatenate([part.reshape(*part.shape[:2], -1) for part in parameters], axis=2)
     with np.errstate(invalid="ignore", divide="ignore"):  # a stuck chain gives NaN, which fails
         rhat, sizes = array_stats.rhat(draws, 0, 1), array_stats.ess(draws, 0, 1)

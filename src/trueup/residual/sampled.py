@@ -1,77 +1,78 @@
-"""Fitting the regression residual by NUTS, and the posterior that its draws amount to."""
+"""NUTS on the regression residual: the oracle for the closed form and for the stand-ins."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from trueup.arrays import Floats
 from trueup.errors import InputError
 from trueup.residual import nuts
-from trueup.residual.noise_model import Eigenbasis, NoiseModel
-from trueup.residual.prior import Prior
-from trueup.residual.regression.fitting import Fit, Structure
-from trueup.residual.regression.kernels import Expansion
-from trueup.residual.regression.posterior import Noise, Posterior, Process
+from trueup.residual.likelihoods.base import Labels, Likelihood
+from trueup.residual.regression.fitting import Fit
+from trueup.residual.regression.posterior import Process
 from trueup.residual.regression.solver import Solver
-from trueup.residual.training import Training
+lazy from trueup.residual.models import likelihood_model, spectral_model
 
-_DRAWS_FOR_HELD_OUT = 100
-# A miss within this many known standard errors is not wild.
-_EXPLAINED_MISS = 6.0
-_FEWEST_TO_TUNE = 15
+_MOST_COMPONENTS = 400
 
 
 def check_labels(residuals: Floats) -> None:
     if len(residuals) > nuts.MOST_LABELS:
         raise InputError(
             f"There are {len(residuals):,} labels and NUTS takes at most {nuts.MOST_LABELS:,}. "
-            "Fit on a random sample, or use the closed form: normal noise and no label_error."
+            "Fit on a random sample, or leave inference= out."
         )
     if len(residuals) < 2 or np.ptp(residuals) <= 1e-9 * np.abs(residuals).max():
         raise InputError(
             "Every label differs from f0 by the same amount, so there is no noise to sample. "
-            "Add labels, or use the closed form: normal noise and no label_error."
+            "Add labels, or leave inference= out."
         )
 
 
-def sample_noise_model(
-    prior: Prior, fit: Fit, training: Training, noise: str, draws: int, rng: np.random.Generator
-) -> tuple[NoiseModel, nuts.Chains, Posterior, Training]:
-    """The model, its chains, their moments, and the labels with new held-out predictions."""
-    from trueup.residual.models import residual_model
+def latent_model(
+    likelihood: Likelihood, labels: Labels, solver: Solver
+) -> tuple[nuts.Model, dict[str, Any]]:
+    """`models.likelihood_model` and its arguments, in coordinates that the stand-ins suggest."""
+    name = "residuals" if likelihood.is_calibrated else "labels"
+    return likelihood_model(likelihood), {
+        "features": solver.noise[:, None] * solver.spectrum.features(_MOST_COMPONENTS),
+        name: labels.values,
+        "rows": vars(labels.rows).copy(),
+        "censored": labels.censored if labels.censored.any() else None,
+        "weights": labels.weights,
+        "prior_amplitude": solver.amplitude,
+        "size": solver.sizes.residual,
+        "guess": solver.targets,
+        "precision": solver.noise**-2,
+    }
 
-    error, misses = training.label_error, np.abs(training.targets - training.held_out)
-    training = replace(training, wild=training.wild & (misses > _EXPLAINED_MISS * error))
-    # Labels that are known to be far noisier than others would tune the kernel's detail away.
-    precise = error <= np.maximum(2 * np.quantile(error, 0.25), fit.posterior.noise.size / 2)
-    tuned = fit
-    if _FEWEST_TO_TUNE <= precise.sum() < len(precise):
-        structure = Structure.learn(prior, training.points[precise], training.targets[precise])
-        tuned = structure.fit(prior.amplitude)
-    model = NoiseModel.of(noise, tuned.posterior.process.kernel, prior.amplitude, training)
-    first = nuts.pilot(residual_model, model.data(training), draws, int(rng.integers(2**31)))
-    model = model.guided_by(first, model.observed(training))
-    chains = nuts.sample(residual_model, model.data(training), draws, rng)
+
+def sample_likelihood(
+    fit: Fit, labels: Labels, draws: int, rng: np.random.Generator
+) -> tuple[nuts.Chains, Fit]:
+    """The chains, and the fit with their moments in place of the stand-ins'."""
+    assert fit.likelihood is not None
+    try:
+        chains = nuts.sample(*latent_model(fit.likelihood, labels, fit.solver), draws, rng)
+    except (NotImplementedError, ValueError) as error:
+        if not labels.censored.any():
+            raise
+        raise InputError(
+            f"NUTS cannot differentiate the tail of the {fit.likelihood.name} likelihood, which "
+            "censored= needs. Leave inference= out."
+        ) from error
     sites = chains.flat_sites
-    process = _process(model.signal, sites["weights"], float(np.median(sites["size"])))
-    posterior = replace(
-        fit.posterior,
-        process=process.stretched(tuned.optimism),
-        noise=_noise(model.spread, sites, tuned.optimism),
-    )
-    step = -(-len(sites["size"]) // _DRAWS_FOR_HELD_OUT)
-    some = {name: part[::step] for name, part in sites.items()}
-    held_out, spread = model.held_out_summary(some, model.observed(training), rng)
+    process = _process(fit.solver, sites["weights"], float(np.sqrt(np.mean(sites["size"] ** 2))))
+    posterior = replace(fit.posterior, process=process.stretched(fit.optimism))
+    likelihood = fit.likelihood.at(sites["parameters"].mean(axis=0))
     # The sampler's own coordinates are as large as the draws, and mean nothing to a reader.
-    kept = {name: part for name, part in chains.sites.items() if not name.endswith("unit")}
-    renewed = replace(training, held_out=training.level + held_out, spread=spread)
-    return model, replace(chains, sites=kept), posterior, renewed
+    kept = {name: part for name, part in chains.sites.items() if not name.startswith("weights")}
+    return replace(chains, sites=kept), replace(fit, posterior=posterior, likelihood=likelihood)
 
 
 def sample_scales(solver: Solver, draws: int, rng: np.random.Generator) -> nuts.Chains:
     """NUTS on the very posterior that the closed form computes."""
-    from trueup.residual.models import spectral_model
-
     spectrum, targets = solver.spectrum, solver.whitened
     along = spectrum.project(targets)
     outside = np.sum((targets - spectrum.combine(along)) ** 2)
@@ -81,28 +82,24 @@ def sample_scales(solver: Solver, draws: int, rng: np.random.Generator) -> nuts.
         "values": np.append(np.pad(spectrum.values, padding), 0.0),
         "energies": np.append(np.pad(along**2, padding), outside),
         "labels": len(targets),
-        "prior_amplitude": solver.amplitude,
     }
     # Steps are cheap here, and a noise that may be near zero leaves a long tail to explore.
-    return nuts.sample(spectral_model, data, draws, rng, thinning=5)
+    return nuts.sample(spectral_model, data | prior_arguments(solver), draws, rng, thinning=5)
 
 
-def _process(signal: Eigenbasis, weights: Floats, size: float) -> Process:
+def prior_arguments(solver: Solver) -> dict[str, float]:
+    """The closed form's prior, as the NumPyro models take it."""
+    stated = {"size": solver.sizes.residual, "prior_noise": solver.sizes.noise}
+    return {"prior_amplitude": solver.amplitude} | {k: v for k, v in stated.items() if v}
+
+
+def _process(solver: Solver, weights: Floats, size: float) -> Process:
     """From (draws, m) weights of the features, whose prior standard deviation is ``size``."""
-    covariance = np.atleast_2d(np.cov(weights.T))
+    spectrum, covariance = solver.spectrum, np.atleast_2d(np.cov(weights.T))
+    leading = np.argsort(-spectrum.values)[:_MOST_COMPONENTS]
     learnt, axes = np.linalg.eigh(size**2 * np.eye(len(covariance)) - covariance)
-    extension = signal.extension / size**2
+    extension = spectrum.to_basis[:, leading] / np.sqrt(spectrum.values[leading]) / size**2
     roots = extension @ axes * np.sqrt(np.abs(learnt))
     coefficients, is_learnt = extension @ weights.mean(axis=0), learnt >= min(0, learnt.max())
-    kernel = signal.kernel.scaled(size**2)
-    return Process(kernel, signal.basis, coefficients, roots[:, is_learnt], roots[:, ~is_learnt])
-
-
-def _noise(spread: Eigenbasis | None, sites: dict[str, Floats], optimism: float) -> Noise:
-    size = optimism * float(np.median(sites["noise"]))
-    if spread is None:
-        return Noise(size, [], (0.0, 0.0), 0.0)
-    slopes = sites["spread_slopes"].mean(axis=0)
-    logs, function = spread.at_labels @ slopes, Expansion(spread.kernel, spread.extension @ slopes)
-    limits = float(logs.min()), float(logs.max())
-    return Noise(size / float(np.exp(logs.mean())), [function], limits, 0.0)
+    kernel = spectrum.kernel.scaled(size**2)
+    return Process(kernel, solver.basis, coefficients, roots[:, is_learnt], roots[:, ~is_learnt])

@@ -10,12 +10,16 @@ from trueup.arrays import Bools, Floats, Ints
 from trueup.errors import InputError
 from trueup.inputs.features import location_and_scale
 from trueup.inputs.sample import Sample
+from trueup.residual.likelihoods.base import Labels, Likelihood
+from trueup.residual.outcome import Outcome
 from trueup.residual.prior import Prior
 from trueup.residual.regression.basis import choose_basis
 from trueup.residual.regression.fitting import Fit
 from trueup.residual.regression.points import Points
 from trueup.residual.regression.posterior import Posterior
 from trueup.residual.regression.screening import trend_at
+from trueup.residual.regression.sites import Sites
+from trueup.residual.regression.sizes import Sizes
 from trueup.residual.regression.solver import Solver, discounted
 from trueup.storage import storable
 
@@ -29,7 +33,7 @@ class Link:
     """The scale on which the residual adds to f0: their own, or ``log(value + shift)``.
 
     The log of a label's mean exceeds the mean of its log by ``lift + gain · spread²``, for spreads
-    up to `widest`.
+    up to `widest`. Angles have a `period`, and run on from `origin`.
     """
 
     is_log: bool = False
@@ -37,6 +41,8 @@ class Link:
     lift: float = 0.0
     gain: float = 0.0
     widest: float = 0.0
+    period: float | None = None
+    origin: float = 0.0
 
     @classmethod
     def log(cls, labels: Floats, black_box: Floats) -> Link:
@@ -49,6 +55,29 @@ class Link:
         has_zeros = labels.min() == 0 or np.nanmin(black_box) <= 0
         return cls(True, _SHIFT_SHARE * float(labels.mean()) * bool(has_zeros))
 
+    @classmethod
+    def circle(cls, labels: Floats, period: float) -> Link:
+        return cls(period=period, origin=-period / 2 if labels.min() < 0 else 0.0)
+
+    def beside(self, labels: Floats, others: Floats, offset: float = 0.0) -> Floats:
+        """The labels, with each angle on the turn that is nearest to ``others + offset``."""
+        if not self.period:
+            return labels
+        return labels - self.period * np.rint((labels - others - offset) / self.period)
+
+    def covers(self, low: Floats, high: Floats, labels: Floats) -> Bools:
+        """Whether each interval holds its label. An angle's runs upwards from ``low``."""
+        if not self.period:
+            return (low <= labels) & (labels <= high)
+        return (labels - low) % self.period <= (high - low) % self.period
+
+    def unwrapped(self, labels: Floats, black_box: Floats) -> Floats:
+        """`beside` f0 and its mean error, so that a bias of half a turn is not cut in two."""
+        if not self.period:
+            return labels
+        turn = np.angle(np.nansum(np.exp(2j * np.pi * (labels - black_box) / self.period)))
+        return self.beside(labels, black_box, self.period * turn / (2 * np.pi))
+
     def __call__(self, values: Floats) -> Floats:
         if not self.is_log:
             return values
@@ -60,6 +89,8 @@ class Link:
         return np.log(np.maximum(values, 0) + self.shift)
 
     def inverse(self, linked: Floats) -> Floats:
+        if self.period:
+            return self.origin + (linked - self.origin) % self.period
         return np.maximum(np.exp(linked) - self.shift, 0) if self.is_log else linked
 
     def of_limit(self, values: Floats) -> Floats:
@@ -94,21 +125,40 @@ class Link:
 @storable("scales")
 @dataclass(frozen=True)
 class Scales:
-    """What standardises f0 and the residual after the link, and the least linked prediction."""
+    """What standardises f0 and the residual after the link, and the range of linked labels.
+
+    Unless that range `is_firm`, it stretches to any f0 that lies beyond it.
+    """
 
     f0_centre: float
     f0_scale: float
     residual_scale: float
     floor: float
+    ceiling: float = np.inf
+    is_firm: bool = False
 
     @classmethod
-    def of(cls, labels: Floats, black_box: Floats, residuals: Floats) -> Scales:
+    def of(cls, black_box: Floats, residuals: Floats, link: Link, outcome: Outcome) -> Scales:
         centre, scale = location_and_scale(black_box[:, None])
-        # Labels that pile up at zero and never go below, such as rain, cannot be negative.
-        zeros = np.sum(labels == 0)
-        stops_at_zero = labels.min() == 0 and zeros >= max(3, 0.05 * len(labels))
-        floor = 0.0 if stops_at_zero else -np.inf
-        return cls(float(centre[0]), float(scale[0]), typical_size(residuals), floor)
+        low, high = link.of_limit(np.array(outcome.bounds))
+        # The log link stops at zero by itself.
+        low = -np.inf if link.is_log and outcome.bounds[0] <= 0 else low
+        sizes = float(centre[0]), float(scale[0]), typical_size(residuals)
+        return cls(*sizes, float(low), float(high), outcome.is_firm)
+
+    @property
+    def is_bounded(self) -> bool:
+        return bool(np.isfinite([self.floor, self.ceiling]).any())
+
+    def limits(self, linked: Floats) -> tuple[Floats, Floats]:
+        """The (rows,) ends of the range, in rows with this f0."""
+        if self.is_firm:
+            return np.full_like(linked, self.floor), np.full_like(linked, self.ceiling)
+        return np.minimum(self.floor, linked), np.maximum(self.ceiling, linked)
+
+    def corrected(self, linked_f0: Floats, correction: Floats) -> Floats:
+        shifted = linked_f0 + self.residual_scale * correction
+        return shifted.clip(*self.limits(linked_f0)) if self.is_bounded else shifted
 
 
 def typical_size(residuals: Floats) -> float:
@@ -132,7 +182,7 @@ class Training:
     targets : (n,)
         The residuals after the link, in units of `Scales.residual_scale`.
     tested : (n,)
-        The residuals behind the gate; `targets`, but for a log link or known label errors.
+        The residuals behind the gate: `targets`, scaled by what is known of their noise.
     label_error : (n,)
         Each target's known standard error.
     is_random : (n,)
@@ -143,6 +193,11 @@ class Training:
         Each target as predicted from the other labels, and the size of that prediction's error.
     trend, noise_shape
         The fit's prior mean as in `Posterior`, and the (n,) relative noise that weighed the labels.
+    weights, censored, trials : (n,) or None
+        As `fit` took them, with weights that average one. After a fit, `targets` and `tested`
+        hold stand-ins for censored labels.
+    sites
+        The labels' normal stand-ins, unless the closed form took them as they are.
     """
 
     rows: Ints
@@ -161,18 +216,17 @@ class Training:
     spread: Floats
     trend: Floats
     noise_shape: Floats
+    weights: Floats | None = None
+    censored: Floats | None = None
+    trials: Floats | None = None
+    sites: Sites | None = None
 
     @classmethod
     def of(cls, known: Sample, link: Link, scales: Scales, points: Points) -> Training:
         """Before any fit, when f0 alone predicts the labels."""
         count, residuals = len(known), link(known.labels) - link(known.f0)
         error = np.zeros(count) if known.label_error is None else known.label_error
-        targets = residuals / scales.residual_scale
-        tested: Floats = targets
-        if link.is_log or error.any():
-            # Logs of labels fall short of the log of their mean, so relative errors are tested.
-            slope = link.slope(known.f0)
-            tested = _tested_residuals(slope * (known.labels - known.f0), slope * error)
+        targets, weights = residuals / scales.residual_scale, known.label_weights
         return cls(
             known.rows,
             known.labels,
@@ -181,7 +235,7 @@ class Training:
             points,
             known.partitions(residuals),
             targets,
-            tested,
+            targets,
             label_error=error * link.slope(known.labels) / scales.residual_scale,
             is_random=~known.chosen,
             is_series=known.times is not None,
@@ -190,7 +244,25 @@ class Training:
             spread=np.ones(count),
             trend=np.zeros(2),
             noise_shape=np.ones(count),
+            weights=None if weights is None else weights / weights.mean(),
+            censored=known.censored,
+            trials=known.trials,
         )
+
+    def unfitted(self, link: Link, unit: float, likelihood: Likelihood | None) -> Training:
+        """With the labels' own residuals, in the given ``unit``, as `targets`."""
+        targets = (link(self.labels) - link(self.f0)) / unit
+        return replace(self, targets=targets, tested=self._tested(targets, link, unit, likelihood))
+
+    def for_likelihood(self, link: Link, unit: float, likelihood: Likelihood) -> Labels:
+        """What that likelihood models: the labels or, if it is calibrated, their residuals."""
+        values, rows = self.labels, likelihood.rows(self.f0, self.trials, self.numeric)
+        if likelihood.is_calibrated:
+            values, logs = self.unfitted(link, unit, likelihood).targets, np.log(self.noise_shape)
+            rows = replace(rows, f0=self.level, log_spread=logs, label_error=self.label_error)
+        weights = np.ones(len(values)) if self.weights is None else self.weights
+        weights = weights * (~self.wild | likelihood.has_heavy_tails)
+        return Labels(values, rows, 0 * values if self.censored is None else self.censored, weights)
 
     def __getitem__(self, rows: Bools) -> Training:
         values = {field.name: getattr(self, field.name) for field in fields(self)}
@@ -212,9 +284,18 @@ class Training:
         """(n,) what the process is fitted to, with the others' prediction for each wild label."""
         return np.where(self.wild, self.held_out, self.targets) - self.level
 
-    def with_fit(self, fit: Fit) -> Training:
+    def with_fit(self, fit: Fit, link: Link, unit: float) -> Training:
+        targets, tested = self.targets, self.tested
+        if fit.completed is not None:
+            targets, tested = (
+                fit.completed[0],
+                self._tested(fit.completed[1], link, unit, fit.likelihood),
+            )
         return replace(
             self,
+            targets=targets,
+            tested=tested,
+            sites=fit.sites,
             wild=fit.wild,
             held_out=fit.held_out,
             spread=fit.spread,
@@ -222,18 +303,35 @@ class Training:
             noise_shape=fit.noise_shape,
         )
 
-    def solver(self, prior: Prior, posterior: Posterior) -> Solver:
+    def solver(self, prior: Prior, sizes: Sizes, posterior: Posterior) -> Solver:
         """The closed form behind ``posterior``, at the cost of decomposing its kernel again."""
-        basis, noise = choose_basis(prior, self.points), discounted(self.noise_shape, self.wild)
-        solver = Solver.of(posterior.process.kernel, self.points, basis, self.detrended, noise)
-        return replace(solver, amplitude=prior.amplitude)
+        targets, noise = self.detrended, discounted(self.noise_shape, self.wild)
+        if self.sites is not None:
+            targets, noise = self.sites.targets, self.sites.noise
+            sizes = Sizes(sizes.residual, is_exact=True)
+        basis = choose_basis(prior, self.points)
+        solver = Solver.of(posterior.process.kernel, self.points, basis, targets, noise)
+        return replace(solver, amplitude=prior.amplitude, sizes=sizes)
 
+    def _tested(
+        self, targets: Floats, link: Link, unit: float, likelihood: Likelihood | None
+    ) -> Floats:
+        """What the gate tests: residuals of about unit size, shrunk where noise is known.
 
-def _tested_residuals(differences: Floats, label_error: Floats) -> Floats:
-    """What the gate tests: residuals of about unit size, shrunk where a label is known to be noisy.
-
-    The weights depend on sizes alone, never on signs, so the evidence stays valid.
-    """
-    own = typical_size(differences[label_error <= np.quantile(label_error, 0.25)])
-    residuals = differences / np.hypot(1, label_error / own)
-    return residuals / typical_size(residuals)
+        The weights depend on sizes alone, never on signs, so the evidence stays valid.
+        """
+        if likelihood is None and not link.is_log:
+            return targets
+        errors = self.label_error
+        if link.is_log:
+            # Logs of labels fall short of the log of their mean, so relative errors are tested.
+            targets = np.expm1(unit * targets)
+            errors = errors * unit * (1 + targets)
+        if likelihood is not None:
+            rows = likelihood.rows(self.f0, self.trials, self.numeric)
+            targets = targets / likelihood.relative_spread(rows)
+        if self.weights is not None:
+            targets = targets * np.sqrt(self.weights)
+        own = typical_size(targets[errors <= np.quantile(errors, 0.25)])
+        residuals = targets / np.hypot(1, errors / own)
+        return residuals / typical_size(residuals)

@@ -7,6 +7,7 @@ import numpy as np
 
 from trueup.storage import classifier_migration as classifier
 from trueup.storage import regression_migration as regression
+from trueup.storage.likelihood_migration import with_likelihood
 from trueup.storage.records import Record, rewritten
 
 type Values = dict[str, Any]
@@ -109,4 +110,5 @@ _CHANGED_IN_3: dict[str, Callable[[Values], Values]] = {
 _CHANGED_IN_4: dict[str, Callable[[Values], Values]] = {
     "classifier": classifier.with_one_posterior,
     "selective_classifier": classifier.with_one_model,
+    "regressor": with_likelihood,
 }

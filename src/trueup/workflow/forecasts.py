@@ -1,7 +1,7 @@
 """What is written of a regressor's predictive distribution."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -11,9 +11,7 @@ from trueup.errors import InputError
 from trueup.inputs.new_rows import NewRows
 from trueup.inputs.sample import Sample
 from trueup.workflow.outputs import PREFIX
-
-if TYPE_CHECKING:
-    from trueup.residual.regressor import ResidualRegressor
+lazy from trueup.residual.regressor import ResidualRegressor
 
 
 @dataclass(frozen=True)

@@ -35,6 +35,14 @@ class ErrorDistribution:
         lean = len(self.errors) / (len(self.errors) + 100)
         return lean * np.where(side < 0, -own, own) + (1 - lean) * symmetric
 
+    def at(self, probabilities: Floats) -> Floats:
+        """`quantiles`, remembered for the next block of rows."""
+        key, known = probabilities.tobytes(), self._known
+        if (found := known.get(key)) is None:
+            known.clear()
+            found = known[key] = self.quantiles(probabilities)
+        return found
+
     def cdf(self, errors: Floats) -> Floats:
         """The probability of an error no larger than each of these."""
         return ndtr(np.interp(errors, self._table, _NORMAL_SCORES, left=-np.inf, right=np.inf))
@@ -45,6 +53,10 @@ class ErrorDistribution:
         places = (scores - _NORMAL_SCORES[0]) / (_NORMAL_SCORES[1] - _NORMAL_SCORES[0])
         cells = places.clip(0, len(_NORMAL_SCORES) - 2).astype(int)
         return self._table[cells] + (places - cells) * np.diff(self._table)[cells]
+
+    @cached_property
+    def _known(self) -> dict[bytes, Floats]:
+        return {}
 
     @cached_property
     def _table(self) -> Floats:

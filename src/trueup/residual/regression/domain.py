@@ -6,12 +6,13 @@ import numpy as np
 from scipy.special import ndtr
 
 from trueup.arrays import Bools, Floats, Ints
-from trueup.residual.regression.points import Points
+from trueup.residual.regression.points import Axis, Points
 from trueup.storage import storable
 
 # How far the linear terms go on past the labels, in widths of their range. A bias in proportion
 # to f0 holds far out; a trend in time says little about the future.
 _F0_REACH, _COVARIATE_REACH, _DATE_REACH = 3.0, 0.5, 0.0
+_LINKED_REACH = 0.1
 _SCORES = np.linspace(-2, 2, 9)
 # Skew is how far the median is from the middle of the central 87%, in half widths.
 _MILD_SKEW, _STRONG_SKEW = 0.3, 0.7
@@ -35,7 +36,10 @@ class Ladder:
 @storable("domain")
 @dataclass(frozen=True)
 class Domain:
-    """The range of each standardised number among the labels, their skew, and the scale of time."""
+    """The range of each standardised number among the labels, their skew, and the scale of time.
+
+    Stated terms are in the columns' own units, so with `axes` no number is bent or bounded.
+    """
 
     low: Floats
     high: Floats
@@ -43,18 +47,27 @@ class Domain:
     time_centre: float
     time_scale: float
     ladders: tuple[Ladder, ...] = ()
+    axes: tuple[Axis, ...] = ()
 
     @classmethod
-    def around(cls, numbers: Floats, is_date: Bools, times: Floats) -> Domain:
-        """From the labels' (n, p) numbers, f0 first, and their times."""
+    def around(
+        cls, numbers: Floats, is_date: Bools, times: Floats, is_linked: bool = False
+    ) -> Domain:
+        """From the labels' (n, p) numbers, f0 first, and their times.
+
+        If the residual ``is_linked`` to the mean by a curve, a slope on f0 would compound.
+        """
         reach = np.where(is_date, _DATE_REACH, _COVARIATE_REACH)
-        reach[0] = _F0_REACH
+        reach[0] = _LINKED_REACH if is_linked else _F0_REACH
         known = times[np.isfinite(times)]
         centre, scale = (known.mean(), known.std() or 1.0) if len(known) else (0.0, 1.0)
         low, high = numbers.min(axis=0), numbers.max(axis=0)
         return cls(low, high, reach, float(centre), float(scale), _ladders(numbers))
 
     def points(self, numbers: Floats, codes: Ints, times: Floats) -> Points:
+        times = (times - self.time_centre) / self.time_scale
+        if self.axes:
+            return Points(numbers, numbers, codes, times, self.axes)
         margin = self.reach * (self.high - self.low)
         low, high = self.low - margin, self.high + margin
         position = _compressed(numbers)
@@ -62,7 +75,7 @@ class Domain:
         linear[:, 0] = np.clip(numbers[:, 0], low[0], high[0])
         for ladder in self.ladders:
             position[:, ladder.column] = ladder(position[:, ladder.column])
-        return Points(linear, position, codes, (times - self.time_centre) / self.time_scale)
+        return Points(linear, position, codes, times)
 
     def excess(self, numbers: Floats) -> Floats:
         """How far each row lies beyond the labels in its worst number, in widths of their range."""

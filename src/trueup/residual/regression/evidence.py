@@ -170,7 +170,7 @@ def mean_evidence(priors: Priors, points: Points, screening: Screening, units: I
         return np.full(len(priors.weights), np.inf)  # no noise, so none that could be skewed
     # If f0 is right, what the labels lack of it lies in a far tail that they under-represent.
     if (tail := screening.far & ~screening.wild & (errors * residuals.sum() < 0)).any():
-        errors[tail] *= min(1 - residuals.sum() / errors[tail].sum(), _LONGEST_TAIL)
+        errors[tail] *= min(float(1 - residuals.sum() / errors[tail].sum()), _LONGEST_TAIL)
     noise = errors / scale
     centred = noise - noise.mean()
     # Loud rows drown quiet ones unless they are weighed down, but so would a long tail be.

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from trueup.arrays import Bools, Floats
+from trueup.residual.likelihoods.base import Likelihood
 from trueup.residual.nystrom import MOST_EXACT_LABELS
 from trueup.residual.prior import Prior
 from trueup.residual.regression.basis import choose_basis
@@ -21,6 +22,8 @@ from trueup.residual.regression.screening import (
     skewed_side,
     trend_at,
 )
+from trueup.residual.regression.sites import Sites
+from trueup.residual.regression.sizes import UNSTATED, Sizes
 from trueup.residual.regression.solver import Solver, discounted
 from trueup.residual.regression.terms import Drift, Waves
 from trueup.residual.regression.tuning import MOST_TUNING_LABELS, blocks, held_out_errors, tune
@@ -52,6 +55,11 @@ class Fit:
         The relative standard deviation by which it was weighed, unless it is wild.
     optimism
         How much larger new errors run than held-out ones, since tuning saw every label.
+    likelihood, sites
+        The fitted likelihood and the labels' stand-ins; None for the closed form.
+    completed : (2, n) or None
+        The residuals with each censored one filled in by a draw: given the other labels, and
+        given that f0 is right.
     """
 
     posterior: Posterior
@@ -60,6 +68,10 @@ class Fit:
     spread: Floats
     noise_shape: Floats
     optimism: float
+    solver: Solver
+    likelihood: Likelihood | None = None
+    sites: Sites | None = None
+    completed: Floats | None = None
 
 
 @dataclass(frozen=True)
@@ -76,6 +88,7 @@ class Structure:
     spread: Smoothing
     power: float
     optimism: float
+    fades: bool
 
     @classmethod
     def learn(
@@ -84,7 +97,7 @@ class Structure:
         """From (n,) ``residuals`` of about unit size, and the prior's ``mixture`` if at hand."""
         basis = choose_basis(prior, points)
         mixture = mixture or Mixture.of(prior, points, basis)
-        screening = screen(mixture, points, residuals)
+        screening = screen(mixture, points, residuals, prior.size is None)
         targets, wild, spread = screening.targets, screening.wild, screening.spread
         weighted, noise = mixture, _noise(spread, 0.0, wild)
         # A better fit leaves less of the residual to be mistaken for noise, and the reverse.
@@ -93,7 +106,7 @@ class Structure:
             if passes:
                 weighted = Mixture.of(prior, points, basis, noise)
                 signal = weighted.smooth(targets / noise)
-            kernel, optimism = _learn_kernel(prior, weighted, signal, points, targets, noise)
+            kernel, optimism = learn_kernel(prior, weighted, signal, points, targets, noise)
             if len(points) <= MOST_EXACT_LABELS:
                 errors, sizes = held_out_errors(kernel(points, points), targets, noise)
                 spread = log_spread(mixture, errors * noise / sizes, wild)
@@ -103,10 +116,10 @@ class Structure:
                 break
         noise = discounted(np.exp(power * spread.held_out), wild)
         solver = Solver.of(kernel, points, basis, targets, noise)
-        return cls(points, mixture, screening, solver, spread, power, optimism)
+        return cls(points, mixture, screening, solver, spread, power, optimism, not prior.terms)
 
-    def fit(self, amplitude: float) -> Fit:
-        solver, wild = replace(self.solver, amplitude=amplitude), self.screening.wild
+    def fit(self, amplitude: float, sizes: Sizes = UNSTATED) -> Fit:
+        solver, wild = replace(self.solver, amplitude=amplitude, sizes=sizes), self.screening.wild
         logs, (held_out, doubt) = self.spread.held_out, solver.held_out
         shape, stretch = np.exp(self.power * logs), np.exp((1 - self.power) * logs)
         spread = np.sqrt(doubt + solver.noise_variance * shape**2)
@@ -123,23 +136,37 @@ class Structure:
         process, trend = solver.process().stretched(level * self.optimism), self.screening.trend
         held_out = held_out + trend_at(trend, self.points)
         posterior = Posterior(process, noise, trend, [], self._horizon)
-        return Fit(posterior, wild, held_out, level * stretch * spread, shape, self.optimism)
+        return Fit(
+            posterior, wild, held_out, level * stretch * spread, shape, self.optimism, solver
+        )
 
     @cached_property
     def _horizon(self) -> Horizon:
-        solver = self.solver
-        points, targets, sound = self.points, solver.targets, ~self.screening.wild
-        if not np.isfinite(points.time).any():
-            return Horizon()
-        linear = [each for each in self.mixture.spectra if each.kernel.is_linear][-1:]
-        plain = Mixture(linear, np.ones(1)).smooth(targets).held_out if linear else targets.mean()
-        kernel = solver.spectrum.kernel.scaled(solver.typical_ratio)
-        stretch = forward_stretch(kernel, points[sound], targets[sound], solver.noise[sound])
-        held_out = solver.held_out[0] + trend_at(self.screening.trend, points)
-        return Horizon.of(points.time, held_out, targets - plain, stretch)
+        solver, sound = self.solver, ~self.screening.wild
+        held_out = solver.held_out[0] + trend_at(self.screening.trend, self.points)
+        found = horizon_of(self.mixture, solver, self.points, solver.targets, held_out, sound)
+        return found if self.fades else replace(found, lasting=1.0)
 
 
-def _learn_kernel(
+def horizon_of(
+    mixture: Mixture,
+    solver: Solver,
+    points: Points,
+    targets: Floats,
+    held_out: Floats,
+    sound: Bools,
+) -> Horizon:
+    """From the (n,) ``targets`` and their ``held_out`` predictions, which are in one unit."""
+    if not np.isfinite(points.time).any():
+        return Horizon()
+    linear = [each for each in mixture.spectra if each.kernel.is_linear][-1:]
+    plain = Mixture(linear, np.ones(1)).smooth(targets).held_out if linear else targets.mean()
+    kernel = solver.spectrum.kernel.scaled(solver.typical_ratio)
+    stretch = forward_stretch(kernel, points[sound], solver.targets[sound], solver.noise[sound])
+    return Horizon.of(points.time, held_out, targets - plain, stretch)
+
+
+def learn_kernel(
     prior: Prior,
     mixture: Mixture,
     signal: Smoothing,
@@ -148,11 +175,11 @@ def _learn_kernel(
     noise: Floats,
 ) -> tuple[Kernel, float]:
     """The fixed kernels' posterior mean, blended with a tuned kernel, and `Fit.optimism`."""
-    fixed, centre = _average_kernel(mixture, signal), _centre(mixture, signal, points)
+    fixed, centre = average_kernel(mixture, signal), _centre(prior, mixture, signal, points)
     if centre is None:
         return fixed, 1.0
-    tuned = tune(centre, prior.relevance_spread, points, targets, noise)
-    share = _tuned_share(len(points))
+    tuned = tune(centre, prior.relevance_spread, points, targets, noise, mixture.sizes.is_exact)
+    share = 1.0 if prior.terms else _tuned_share(len(points))
     others = [fixed.scaled(1 - share)] if share < 1 else []
     # Tuning saw every label, so held-out errors run small by about its share of the freedom.
     freedom = min(tuned.freedom / min(len(points), MOST_TUNING_LABELS), 0.25)
@@ -169,19 +196,23 @@ def _support(mixture: Mixture, signal: Smoothing) -> tuple[Floats, Floats]:
     return support, np.exp(logs / np.maximum(support, 1e-300))
 
 
-def _average_kernel(mixture: Mixture, signal: Smoothing) -> Kernel:
+def average_kernel(mixture: Mixture, signal: Smoothing) -> Kernel:
     """The posterior mean of the fixed kernels, in units of the noise variance."""
     support, ratios = _support(mixture, signal)
     kept = np.flatnonzero(support >= min(_LEAST_SUPPORT, float(support.max())))
     return Kernel.sum(mixture.spectra[i].kernel.scaled(support[i] * ratios[i]) for i in kept)
 
 
-def _centre(mixture: Mixture, signal: Smoothing, points: Points) -> Kernel | None:
+def _centre(prior: Prior, mixture: Mixture, signal: Smoothing, points: Points) -> Kernel | None:
     """Where tuning starts and shrinks to: the Matérn kernel that the labels favour, and more.
 
     None if the prior has no curves.
     """
     (support, ratios), kernels = _support(mixture, signal), [s.kernel for s in mixture.spectra]
+    typical = float(support @ ratios)
+    start = typical if mixture.sizes.is_exact else max(1.0, typical / _TUNING_REACH)
+    if prior.terms:
+        return kernels[int(support.argmax())].scaled(start)
     curved = [index for index, kernel in enumerate(kernels) if kernel.matern]
     if not curved:
         return None
@@ -196,7 +227,7 @@ def _centre(mixture: Mixture, signal: Smoothing, points: Points) -> Kernel | Non
         terms.append(Waves(_WAVES / len(shown) + np.sum(shown, axis=0)))
     if np.isfinite(points.time).any():
         terms.append(Drift(_DRIFT, _DRIFT_RATE))
-    return Kernel(tuple(terms)).scaled(max(1.0, float(support @ ratios) / _TUNING_REACH))
+    return Kernel(tuple(terms)).scaled(start)
 
 
 def _tuned_share(labels: int) -> float:

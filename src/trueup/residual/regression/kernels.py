@@ -10,6 +10,7 @@ from trueup.arrays import Floats
 from trueup.residual.prior import Prior
 from trueup.residual.regression.paths import Paths
 from trueup.residual.regression.points import Pairs, Points
+from trueup.residual.regression.stated import learnt_dimensions, stated_terms
 from trueup.residual.regression.terms import Effects, FeatureTerm, Linear, Matern, Term, Waves
 from trueup.storage import storable
 
@@ -33,7 +34,7 @@ class Kernel:
         merged: dict[type | int, Term] = {}
         for term in (term for kernel in kernels for term in kernel.terms):
             weights = term.weights(0)
-            key = type(term) if all(each.is_variance for each in weights) else id(term)
+            key = type(term) if isinstance(term, Linear | Waves | Effects) else id(term)
             if key in merged:
                 names = (each.name for each in weights)
                 term = term.with_values(
@@ -126,6 +127,8 @@ def prior_kernels(prior: Prior, points: Points) -> tuple[list[Kernel], Floats]:
 
     They depend on the shape of ``points`` alone, never on the labels' values.
     """
+    if prior.terms:
+        return _stated_kernels(prior, points)
     numbers, categories = points.linear.shape[1], points.codes.shape[1]
     only_f0 = np.r_[1.0, np.zeros(numbers - 1)]
     dimensions = numbers + categories
@@ -163,3 +166,12 @@ def prior_kernels(prior: Prior, points: Points) -> tuple[list[Kernel], Floats]:
     ]
     weights = np.array([weight for _, weight in weighted])
     return [member for member, _ in weighted], weights / weights.sum()
+
+
+def _stated_kernels(prior: Prior, points: Points) -> tuple[list[Kernel], Floats]:
+    """The terms with equal shares: once, or at each length scale if some length is not stated."""
+    free = learnt_dimensions(prior)
+    scales = length_scales(prior, free, len(points)) if free else [1.0]
+    each = (stated_terms(prior, points, scale) for scale in scales)
+    kernels = [Kernel.sum([Kernel(tuple(terms))]).scaled(1 / len(terms)) for terms in each]
+    return kernels, np.full(len(kernels), 1 / len(kernels))

@@ -10,7 +10,8 @@ from trueup.residual.prior import Prior
 from trueup.residual.regression.basis import fixed_rank
 from trueup.residual.regression.kernels import Expansion, prior_kernels
 from trueup.residual.regression.points import Points
-from trueup.residual.regression.spectrum import Amplitudes, Spectrum, decompose, log_bayes_factors
+from trueup.residual.regression.sizes import UNSTATED, Sizes
+from trueup.residual.regression.spectrum import Amplitudes, Spectrum, decompose
 
 _NEGLIGIBLE = 1e-4
 
@@ -47,6 +48,7 @@ class Mixture:
     spectra: list[Spectrum]
     weights: Floats
     amplitude: float = 1.0
+    sizes: Sizes = UNSTATED
 
     @classmethod
     def of(
@@ -73,15 +75,15 @@ class Mixture:
     def amplitudes(self) -> Amplitudes:
         # Trapezoids converge geometrically once the step is below the posterior's spread.
         labels = len(self.spectra[0].vectors)
-        return Amplitudes.half_cauchy(self.amplitude, max(0.025, min(0.25, labels**-0.5)))
+        return self.sizes.nodes(self.amplitude, max(0.025, min(0.25, labels**-0.5)))
 
     def log_joint(self, targets: Floats, amplitudes: Amplitudes) -> Floats:
         """(kernels, nodes): prior times Bayes factor, for (n,) targets."""
         log_prior = np.log(self.weights)[:, None] + amplitudes.log_weights
         if not targets.any():
             return log_prior
-        ratios, column = amplitudes.ratios, targets[:, None]
-        return log_prior + [log_bayes_factors(each, ratios, column)[:, 0] for each in self.spectra]
+        ratios = amplitudes.ratios
+        return log_prior + [self.sizes.log_factors(each, ratios, targets) for each in self.spectra]
 
     def log_bayes_factor(self, targets: Floats) -> float:
         """The evidence for the mixture in (n,) targets, over that for pure noise."""

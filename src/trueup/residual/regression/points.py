@@ -1,5 +1,6 @@
 """Rows as the prior's terms see them, and what two sets of rows have in common."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -8,6 +9,16 @@ from numpy.typing import DTypeLike
 
 from trueup.arrays import Bools, Floats, Ints
 from trueup.storage import storable
+
+
+@storable("axis")
+@dataclass(frozen=True)
+class Axis:
+    """A named column: its place among the numbers or the categories, and its standard deviation."""
+
+    name: Hashable
+    index: int
+    unit: float = 1.0
 
 
 @storable("points")
@@ -25,18 +36,22 @@ class Points:
         Category levels; -1 matches no labelled row.
     time : (n,)
         Standardised time, NaN where unknown.
+    axes
+        The columns that a prior's terms name.
     """
 
     linear: Floats
     position: Floats
     codes: Ints
     time: Floats
+    axes: tuple[Axis, ...] = ()
 
     def __len__(self) -> int:
         return len(self.time)
 
     def __getitem__(self, rows: slice | Ints | Bools) -> Points:
-        return Points(self.linear[rows], self.position[rows], self.codes[rows], self.time[rows])
+        parts = self.linear[rows], self.position[rows], self.codes[rows], self.time[rows]
+        return Points(*parts, self.axes)
 
 
 @dataclass(frozen=True)

@@ -40,6 +40,7 @@ class Screening:
         The smoothing of `targets`, and that of the log of their errors' size.
     """
 
+    residuals: Floats
     trend: Floats
     far: Bools
     wild: Bools
@@ -49,18 +50,20 @@ class Screening:
     spread: Smoothing
 
 
-def screen(mixture: Mixture, points: Points, residuals: Floats) -> Screening:
-    level = trend_at(_plain_trend(points, residuals, mixture.has_slope), points)
+def screen(
+    mixture: Mixture, points: Points, residuals: Floats, has_trend: bool = True
+) -> Screening:
+    level = trend_at(has_trend * _plain_trend(points, residuals, mixture.has_slope), points)
     errors, limits = _errors_and_limits(mixture, residuals - level)
     far = np.abs(errors) > limits
     wild = far & ~_is_explained(errors / limits, far, errors, residuals)
     expected = np.where(wild, residuals - errors, residuals)
     pulled_in = np.where(wild, expected + np.clip(errors, -limits, limits), residuals)
-    trend = _plain_trend(points, expected, mixture.has_slope)
+    trend = has_trend * _plain_trend(points, expected, mixture.has_slope)
     targets = expected - trend_at(trend, points)
     signal = mixture.smooth(targets)
     spread = log_spread(mixture, (targets - signal.held_out) / np.sqrt(signal.inflation), wild)
-    return Screening(trend, far, wild, targets, pulled_in, signal, spread)
+    return Screening(residuals, trend, far, wild, targets, pulled_in, signal, spread)
 
 
 def trend_at(trend: Floats, points: Points) -> Floats:
@@ -90,7 +93,7 @@ def log_spread(mixture: Mixture, errors: Floats, wild: Bools) -> Smoothing:
 def skewed_side(errors: Floats) -> int:
     """The sign of the errors' skewness, or zero if normal errors could have as much."""
     centred = errors - errors.mean()
-    skew = np.mean(centred**3) / max(np.mean(centred**2), 1e-200) ** 1.5
+    skew = np.mean(centred**3) / max(float(np.mean(centred**2)), 1e-200) ** 1.5
     return int(np.sign(skew)) if abs(skew) > _SKEW_ERRORS * np.sqrt(6 / len(errors)) else 0
 
 

@@ -11,7 +11,8 @@ from trueup.residual.regression.kernels import Kernel
 from trueup.residual.regression.mixture import Mixture, Smoothing
 from trueup.residual.regression.points import Points
 from trueup.residual.regression.posterior import Process
-from trueup.residual.regression.spectrum import Amplitudes, Spectrum, decompose
+from trueup.residual.regression.sizes import UNSTATED, Sizes
+from trueup.residual.regression.spectrum import Spectrum, decompose
 
 # In the log amplitude, whose posterior is wider than this even with very many labels.
 _STEP = 0.02
@@ -23,7 +24,7 @@ _WILD_NOISE = 1e4
 
 @dataclass(frozen=True)
 class Solver:
-    """``targets ~ N(0, s²(λK + diag(noise²)))``, with p(s) ∝ 1/s and a half-Cauchy on √λ.
+    """``targets ~ N(0, s²(λK + diag(noise²)))``, with the priors of `sizes` on s and λ.
 
     Attributes
     ----------
@@ -39,6 +40,7 @@ class Solver:
     targets: Floats
     noise: Floats
     amplitude: float = 1.0
+    sizes: Sizes = UNSTATED
 
     @classmethod
     def of(
@@ -92,13 +94,12 @@ class Solver:
 
     def draw_scales(self, count: int, rng: np.random.Generator) -> tuple[Floats, Floats]:
         """(count,) independent posterior draws of √λ and of s. Some target must not be zero."""
-        nodes = Amplitudes.half_cauchy(self.amplitude, _STEP)
+        nodes = self.sizes.nodes(self.amplitude, _STEP)
         chances = softmax(self._mixture.log_joint(self.whitened, nodes)[0])
         amplitude = np.sqrt(rng.choice(nodes.ratios, count, p=chances))
-        amplitude *= np.exp(_STEP * rng.uniform(-0.5, 0.5, count))
-        # Under p(s) ∝ 1/s, the misfit over s² is chi-squared with n degrees of freedom.
-        misfits = self.spectrum.misfits(amplitude**2, self.whitened[:, None])[:, 0]
-        return amplitude, np.sqrt(misfits / rng.chisquare(len(self.targets), count))
+        amplitude *= np.exp(_STEP * rng.uniform(-0.5, 0.5, count) * (len(chances) > 1))
+        variances = self.sizes.noise_variances(self.spectrum, amplitude**2, self.whitened, rng)
+        return amplitude, np.sqrt(variances)
 
     def draw_at_labels(self, amplitude: Floats, size: Floats, rng: np.random.Generator) -> Floats:
         """(draws, n) the residual at the labels, given each draw of √λ and s."""
@@ -118,7 +119,7 @@ class Solver:
 
     @cached_property
     def _mixture(self) -> Mixture:
-        return Mixture([self.spectrum], np.ones(1), self.amplitude)
+        return Mixture([self.spectrum], np.ones(1), self.amplitude, self.sizes)
 
     @cached_property
     def _smoothing(self) -> Smoothing:
@@ -127,9 +128,9 @@ class Solver:
     @cached_property
     def _weighted_variances(self) -> Floats:
         """(nodes,) each λ's posterior probability, times the mean of s² given it."""
-        misfits = self.spectrum.misfits(self._mixture.amplitudes.ratios, self.whitened[:, None])
-        variances = np.maximum(misfits[:, 0] / max(len(self.targets) - 2, 1), 1e-24)
-        return self._smoothing.probabilities[0] * variances
+        ratios = self._mixture.amplitudes.ratios
+        variances = self.sizes.noise_variances(self.spectrum, ratios, self.whitened)
+        return self._smoothing.probabilities[0] * np.maximum(variances, 1e-24)
 
 
 def unit_kernel(kernel: Kernel, points: Points) -> Kernel:

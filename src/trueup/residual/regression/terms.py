@@ -1,5 +1,6 @@
 """The terms that a kernel adds up. Each is a Gaussian process that can be tuned and drawn from."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -19,6 +20,7 @@ _WAVE_SPECTRUM = 1 / (4 + np.arange(1, _HARMONICS + 1) ** 2)
 _WAVE_SPECTRUM /= _WAVE_SPECTRUM.sum()
 # At this many correlation lengths a drift has forgotten everything.
 _FAR_LAG = 50.0
+_PRODUCTS = 6
 
 type Pullback = Callable[[Floats], Floats]
 
@@ -175,6 +177,60 @@ class Waves(FeatureTerm):
         return gradient
 
 
+@storable("cycle_term")
+@dataclass(frozen=True)
+class Cycle(FeatureTerm):
+    """A Fourier series with variance ``size``, in one number. The frequency is in radians."""
+
+    size: float
+    number: int
+    frequency: float
+    harmonics: int
+
+    def weights(self, numbers: int) -> list[Weights]:
+        return [Weights("size")]
+
+    def features(self, points: Points) -> Floats:
+        orders = np.arange(1, self.harmonics + 1)
+        angles = np.outer(points.position[:, self.number], self.frequency * orders)
+        return (np.exp(1j * angles) / (orders * np.linalg.norm(1 / orders))).view(float)
+
+    def feature_variances(self) -> Floats:
+        return np.full(2 * self.harmonics, self.size)
+
+    def by_weight(self, by_feature: Floats) -> Floats:
+        return by_feature.sum(keepdims=True)
+
+
+@storable("product_term")
+@dataclass(frozen=True)
+class Product(Term):
+    """The covariance is ``size`` times the product of the factors'."""
+
+    size: float
+    factors: tuple[Term, ...]
+
+    def weights(self, numbers: int) -> list[Weights]:
+        return [Weights("size")]
+
+    def variance(self, points: Points) -> Floats | float:
+        return math.prod((each.variance(points) for each in self.factors), start=self.size)
+
+    def covariance(self, pairs: Pairs, dtype: DTypeLike) -> Floats:
+        first, *others = (each.covariance(pairs, dtype) for each in self.factors)
+        return math.prod(others, start=float(self.size) * first)
+
+    def differentiate(self, pairs: Pairs) -> tuple[Floats, Pullback]:
+        covariance = self.covariance(pairs, np.float64)
+        return covariance, lambda pull: np.array([np.vdot(pull, covariance) / self.size])
+
+    def paths(self, basis: Points, count: int, rng: np.random.Generator) -> Paths:
+        # A product of paths has the right covariance, and a sum of those is nearly normal too.
+        each = [[one.paths(basis, count, rng) for one in self.factors] for _ in range(_PRODUCTS)]
+        spread = np.sqrt(self.size / _PRODUCTS)
+        return lambda at: spread * sum(math.prod(path(at) for path in paths) for paths in each)
+
+
 @storable("effects_term")
 @dataclass(frozen=True)
 class Effects(Term):
@@ -235,14 +291,18 @@ class Matern(Term):
     relevance : (p + c,)
         Weights in the squared distance: inverse squared length scales for the numbers, then the
         cost of a mismatch in each category.
+    is_fixed
+        Whether tuning leaves the relevance alone.
     """
 
     size: float
     relevance: Floats
     smoothness: float
+    is_fixed: bool = False
 
     def weights(self, numbers: int) -> list[Weights]:
-        return [Weights("size"), Weights("relevance", np.arange(len(self.relevance)), False)]
+        relevance = Weights("relevance", np.arange(len(self.relevance)), False)
+        return [Weights("size")] if self.is_fixed else [Weights("size"), relevance]
 
     def variance(self, points: Points) -> float:
         return self.size
@@ -259,6 +319,8 @@ class Matern(Term):
         position = pairs.a.position
 
         def pullback(pull: Floats) -> Floats:
+            if self.is_fixed:
+                return np.array([np.vdot(pull, correlation)])
             on_distance = pull * slope
             sums = on_distance.sum(axis=1)
             by_number = sums @ position**2 - np.sum(on_distance @ position * position, axis=0)

@@ -31,11 +31,19 @@ class Tuned:
     freedom: float
 
 
-def tune(centre: Kernel, spread: float, points: Points, targets: Floats, noise: Floats) -> Tuned:
+def tune(
+    centre: Kernel,
+    spread: float,
+    points: Points,
+    targets: Floats,
+    noise: Floats,
+    is_exact: bool = False,
+) -> Tuned:
     """Maximise the marginal likelihood times a log-normal prior around ``centre``.
 
-    ``noise`` is each label's relative standard deviation, and ``spread`` that of a covariate's log
-    weight. Many labels are cut into blocks that count as independent, so the cost stays bounded.
+    ``noise`` is each label's standard deviation, up to a factor unless it ``is_exact``, and
+    ``spread`` that of a covariate's log weight. Many labels are cut into blocks that count as
+    independent, so the cost stays bounded.
     """
     numbers = points.linear.shape[1]
     start = flattened(centre, numbers)
@@ -52,7 +60,7 @@ def tune(centre: Kernel, spread: float, points: Points, targets: Floats, noise: 
 
     def objective(move: Floats) -> tuple[float, Floats]:
         kernel, slope = kernel_at(move)
-        found = [log_loss_and_gradient(kernel, *part) for part in parts]
+        found = [log_loss_and_gradient(kernel, *part, is_exact) for part in parts]
         gradient = sum((each[1] for each in found), np.zeros(len(start)))
         loss = sum(each[0] for each in found) + move @ move / 2
         return float(loss), shifts.transposed(slope * gradient) + move
@@ -64,7 +72,7 @@ def tune(centre: Kernel, spread: float, points: Points, targets: Floats, noise: 
 
 
 def log_loss_and_gradient(
-    kernel: Kernel, pairs: Pairs, targets: Floats, noise: Floats
+    kernel: Kernel, pairs: Pairs, targets: Floats, noise: Floats, is_exact: bool = False
 ) -> tuple[float, Floats]:
     """Minus the log evidence for s²(diag(noise²) + K), and its gradient in the log weights."""
     labels = len(targets)
@@ -75,11 +83,12 @@ def log_loss_and_gradient(
     half_log_determinant, precision = _invert(covariance, noise)
     solved = precision @ targets
     misfit = solved @ targets
+    loss, slope = (misfit, 1.0) if is_exact else (labels * np.log(misfit), labels / misfit)
     # The loss changes by sum(pull * dK) / 2.
-    pull = np.subtract(precision, np.outer(solved, solved * (labels / misfit)), out=precision)
+    pull = np.subtract(precision, np.outer(solved, solved * slope), out=precision)
     gradient = np.concatenate([pullback(pull) for pullback in pullbacks])
     weights = flattened(kernel, pairs.a.linear.shape[1])
-    return float(half_log_determinant + labels / 2 * np.log(misfit)), gradient * weights / 2
+    return float(half_log_determinant + loss / 2), gradient * weights / 2
 
 
 def held_out_errors(covariance: Floats, targets: Floats, noise: Floats) -> tuple[Floats, Floats]:

@@ -1,0 +1,1 @@
+"""How a label scatters about f0 and the residual. Each likelihood is one class."""

@@ -1,0 +1,79 @@
+"""Counts: negative binomial, with f0 as the expected count."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+from scipy.special import betainc, betaln
+lazy import numpyro.distributions as dist
+
+from trueup.arrays import Floats
+from trueup.residual.likelihoods.base import (
+    Labels,
+    Likelihood,
+    Priors,
+    Rows,
+    log_link_mean,
+    traced_censoring,
+)
+from trueup.storage import storable
+
+
+@storable("count_likelihood")
+@dataclass(frozen=True, kw_only=True)
+class Count(Likelihood):
+    """The mean is ``max(f0, least) · exp(r)``, and the variance ``mean + dispersion · mean²``."""
+
+    least: float
+
+    name: ClassVar[str] = "count"
+    is_log: ClassVar[bool] = True
+
+    @property
+    def support(self) -> tuple[float, float]:
+        return 0.0, np.inf
+
+    def own_priors(self) -> Priors:
+        return {"dispersion": (-2.5, 2.0)}
+
+    def coordinate(self, f0: Floats) -> Floats:
+        return np.log(np.maximum(f0, self.least))
+
+    def relative_spread(self, rows: Rows) -> Floats:
+        # Below the typical count, dividing by f0 would let single events outweigh all the rest.
+        return np.sqrt(np.maximum(rows.f0, 0) + max(1.0, self.least))
+
+    def rank(self, y: Floats, rows: Rows) -> Floats:
+        return np.floor(y)
+
+    def log_density(self, y: Floats, r: Floats, rows: Rows) -> Floats:
+        mean, shape = self.mean(r, rows), self._shape(rows)
+        ways = -betaln(shape, y + 1) - np.log(shape + y)
+        return ways - shape * np.log1p(mean / shape) - y * np.log1p(shape / mean)
+
+    def cdf(self, y: Floats, r: Floats, rows: Rows) -> Floats:
+        shape = self._shape(rows)
+        below = betainc(shape, np.floor(np.maximum(y, 0)) + 1, shape / (shape + self.mean(r, rows)))
+        return np.where(y < 0, 0.0, below)
+
+    def mean(self, r: Floats, rows: Rows) -> Floats:
+        return log_link_mean(rows.f0, r, self.least)
+
+    def variance(self, r: Floats, rows: Rows) -> Floats:
+        mean = self.mean(r, rows)
+        return mean + mean**2 / self._shape(rows)
+
+    def draw(self, r: Floats, rows: Rows, rng: np.random.Generator) -> Floats:
+        shape = self._shape(rows)
+        rates = rng.gamma(shape, self.mean(r, rows) / shape)
+        return 1.0 * rng.poisson(np.minimum(rates, 1e18))
+
+    def traced_log_density(self, labels: Labels, r: Any) -> Any:
+        law, y = (
+            dist.NegativeBinomial2(self.mean(r, labels.rows), self._shape(labels.rows)),
+            labels.values,
+        )
+        return traced_censoring(labels, law.log_prob(y), lambda: law.cdf(y), lambda: law.cdf(y - 1))
+
+    def _shape(self, rows: Rows) -> Any:
+        return 1 / (self.named()["dispersion"] * self.stretch(rows) ** 2)
