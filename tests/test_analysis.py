@@ -23,7 +23,8 @@ from trueup.cli import app
 
 # These only pass on the result of a method that is timed, or do no work that grows.
 NOT_TIMED = {
-    "ResidualRegressor": "score saved_state read_rows quantiles_of cdf_of with_priors",
+    "ResidualRegressor": "score saved_state read_rows quantiles_of cdf_of with_priors "
+    "outcome_of comparable fitted_likelihood solver sizes",
     "ResidualClassifier": "score saved_state save predict label_set with_priors "
     "read_rows refitted set_cuts with_labels",
     "SelectiveClassifier": "score saved_state save predict predict_proba accept predict_set sample",

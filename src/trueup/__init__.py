@@ -1,6 +1,7 @@
 """Correct, measure and certify a predictor you cannot change, from a few labels."""
 
 lazy import trueup.minimax as minimax
+lazy import trueup.terms as terms
 lazy from trueup.diagnostics.cross_checks import cross_checks
 lazy from trueup.diagnostics.error_profile import where_wrong
 lazy from trueup.diagnostics.export import to_arviz, to_numpyro
@@ -67,6 +68,7 @@ __all__ = [
     "select_labels",
     "sensitivity",
     "summary",
+    "terms",
     "to_arviz",
     "to_numpyro",
     "where_wrong",
