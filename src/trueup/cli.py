@@ -17,6 +17,7 @@ from platformdirs import user_cache_dir
 
 import trueup
 from trueup.errors import InputError, TrueupError
+lazy from trueup.workflow.beliefs import bounds_from, prior_from
 
 app = typer.Typer(
     help="Correct, measure and certify a predictor you cannot change, from a few labels.",
@@ -138,6 +139,23 @@ def run(
     classes: Annotated[str | None, typer.Option(help="The class of each f0 column: a,b,c.")] = None,
     logits: Logits = False,
     link: Annotated[str, typer.Option(help="identity, or log for positive targets.")] = "identity",
+    noise: Annotated[
+        str, typer.Option(help="count, binomial, ordinal, amount, normal or student.")
+    ] = "auto",
+    bounds: Annotated[
+        str | None, typer.Option(help="The labels' range: 0,100 or 0,none.", metavar="LOW,HIGH")
+    ] = None,
+    period: Annotated[float | None, typer.Option(help="For angles: 360.")] = None,
+    sample_weight: Annotated[str | None, _column("Each label's relative precision.")] = None,
+    trials: Annotated[str | None, _column("The trials behind each share, or one number.")] = None,
+    censored: Annotated[str | None, _column("-1: at most the label; 1: at least; else 0.")] = None,
+    prior_size: Annotated[
+        float | None, typer.Option(help="The residual's prior sd, in the target's units.")
+    ] = None,
+    prior_noise: Annotated[float | None, typer.Option(help="The noise's prior sd.")] = None,
+    term: Annotated[
+        list[str] | None, typer.Option(help="A term of the prior: 'Smooth([lat, lon], 0.5)'.")
+    ] = None,
     threshold: Annotated[
         str, typer.Option(help="The gate opens above this; none turns it off.")
     ] = "0.75",
@@ -172,6 +190,9 @@ def run(
             "threshold": _threshold(threshold),
             "max_error": _by_class(max_error, "--max-error"),
             "min_recall": _by_class(min_recall, "--min-recall"),
+            "bounds": bounds_from(bounds),
+            "trials": int(trials) if trials and trials.isdigit() else trials,
+            "prior": prior_from(*map(arguments.pop, ("prior_size", "prior_noise", "term"))),
             "quantiles": quantiles and quantiles.split(","),
         }
         result = trueup.run(**arguments, verbose=True)

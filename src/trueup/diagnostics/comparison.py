@@ -100,7 +100,7 @@ def compare_regression(
 ) -> Comparison | None:
     """Refit everything, the gate included, without each fold. None if the labels are too few."""
     distinct = sample.distinct(sample.usable)[0]
-    known, y, f0 = sample[distinct], sample.labels, sample.f0
+    known, y, f0 = sample[distinct], model.comparable(sample).labels, sample.f0
     rng = np.random.default_rng(seed)
     splits, method = _splits(known, rng)
     scored = known.random & ~np.isin(known.rows, model.wild_rows_)
@@ -118,13 +118,14 @@ def compare_regression(
     if done.sum() < _FEWEST_ROWS:
         return None
     rows, (corrected, low, high) = distinct[done], held_out[done].T
+    corrected = model.link_.beside(corrected, y[rows])
     errors = np.stack([f0[rows], corrected]) - y[rows]
-    blocks = known.partitions(known.labels - known.f0)[0][done]
+    blocks = known.partitions(y[distinct] - known.f0)[0][done]
     scores = (
         _score("RMSE", errors**2, blocks, level, seed, np.sqrt),
         _score("mean absolute error", np.abs(errors), blocks, level, seed),
     )
-    coverage = float(np.mean((low <= y[rows]) & (y[rows] <= high)))
+    coverage = float(np.mean(model.link_.covers(low, high, y[rows])))
     return Comparison(method, level, rows, y[rows], f0[rows], corrected, scores, coverage)
 
 

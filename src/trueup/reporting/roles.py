@@ -4,6 +4,7 @@ from collections.abc import Hashable
 
 from trueup.inputs.sample import Sample
 from trueup.pools.sources import EMBEDDING_PREFIX
+from trueup.residual.outcome import Outcome
 
 _MOST_COLUMNS_LISTED = 30
 
@@ -31,8 +32,9 @@ def columns_by_role(sample: Sample) -> dict[str, str]:
     }
 
 
-def describe(sample: Sample) -> str:
+def describe(sample: Sample, outcome: Outcome | None = None) -> str:
     lines = [f"  {names} -> {role}" for role, names in columns_by_role(sample).items()]
+    lines += [f"  The labels are read as {outcome}."] if outcome else []
     whole = f" of {sample.total_rows:,}" if len(sample) < sample.total_rows else ""
     counts = f"{len(sample):,}{whole} rows, {sample.labelled.sum():,} labelled"
     return "\n".join([f"{sample.task.capitalize()}: {counts}", *lines, ""])

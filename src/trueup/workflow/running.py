@@ -1,12 +1,13 @@
 """The main job: from a table with a few labels to predictions, estimates and a report."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from inspect import signature
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
@@ -30,7 +31,7 @@ from trueup.reporting.findings import Run
 from trueup.reporting.roles import describe
 from trueup.reporting.summary import summary
 from trueup.residual.prior import Prior
-from trueup.residual.regressor import ResidualRegressor
+from trueup.residual.regressor import ResidualRegressor, reading_for
 from trueup.selective.anchors import Anchors
 from trueup.selective.classifier import SelectiveClassifier
 from trueup.selective.promise import ByClass
@@ -71,6 +72,12 @@ def run(
     logits: bool = False,
     prior: Prior | None = None,
     link: str = "identity",
+    noise: str | Callable[..., Any] = "auto",
+    bounds: tuple[float | None, float | None] | None = None,
+    period: float | None = None,
+    sample_weight: str | None = None,
+    trials: str | int | None = None,
+    censored: str | None = None,
     threshold: float | None = 0.75,
     level: float = 0.9,
     quantiles: ArrayLike | None = None,
@@ -96,11 +103,13 @@ def run(
     target
         The label column, empty in the pool. With ``labels`` it need not exist.
     f0
-        The black box's column, or its columns of class probabilities (a list or a pattern).
+        The black box's column; or, as a list or a pattern, its columns of class probabilities or
+        an ensemble's members.
     out
         A folder for predictions.csv, summary.json, model and report.html.
     task : {"regression", "classification"}, optional
-        By default a text or two-valued target, several f0 columns or none means classification.
+        By default a text or two-valued target, an f0 column for each class or none means
+        classification.
     labels
         One or more filled-in sheets from `trueup.select`.
     id, groups, time
@@ -118,6 +127,9 @@ def run(
         For regression: accept the rows that an audit shows to be within this of their labels.
     certify
         For classes: mark the rows whose label is forced, with the anchor that forces each.
+    noise, bounds, period, sample_weight, trials, censored
+        As for `ResidualRegressor` and its ``fit``; the last three name columns. Any of them makes
+        the task regression.
     versus
         A second black box, named like ``f0``, to compare f0 with.
     level
@@ -141,6 +153,9 @@ def run(
     sample = _CLUSTER_SAMPLE if sample is None and scheduler is not None else sample
     if sample is not None and sample < _LEAST_SAMPLE:
         raise InputError(f"sample must be at least {_LEAST_SAMPLE:,} rows, not {sample}.")
+    of_outcome: dict[str, Any] = {"noise": noise, "bounds": bounds, "period": period}
+    details = {"sample_weight": sample_weight, "trials": trials, "censored": censored}
+    task = task or (REGRESSION if _stated(of_outcome | details) else None)
     sheets = listed_sheets(labels)
     if out is not None:
         if Path(out).is_file():
@@ -173,28 +188,31 @@ def run(
             dropped=find_columns(drop, pool.columns),
             dates_are_time=True,
         )
-        problem = held.sample(reading, id=id, groups=groups, time=time, versus=rival)
+        reading = reading_for(prior, reading)
+        problem = held.sample(reading, id=id, groups=groups, time=time, versus=rival, **details)
         problem = problem.standing_for(len(pool))
         if rival is not None and black_box is None:
             raise InputError("versus= is compared with the black box. Name that with f0=.")
-        if verbose:
-            print(describe(problem))
 
         shared = {"f0": black_box, "categorical": categories, "missing": missing}
         shared |= {"prior": prior, "threshold": threshold, "random_state": seed}
-        for_numbers: dict[str, Any] = {"link": link}
+        for_numbers: dict[str, Any] = {"link": link} | of_outcome
         for_classes: dict[str, Any] = {"classes": classes, "logits": logits}
         for_classes |= {"min_recall": min_recall, "certify": certify}
         for_numbers["tolerance"] = tolerance
         is_audited = problem.task == REGRESSION and tolerance is not None
-        bounds = {"max_error": max_error, "confidence": confidence}
-        (for_numbers if is_audited else for_classes).update(bounds)
+        promise = {"max_error": max_error, "confidence": confidence}
+        (for_numbers if is_audited else for_classes).update(promise)
         if problem.task != REGRESSION:
-            for_numbers |= {
+            for_numbers |= details | {
                 "quantiles": forecasts.quantiles or None,
                 "exceeds": forecasts.exceeds or None,
             }
         model = _model(problem, shared, for_numbers, for_classes)
+        if verbose:
+            own = model.regressor if isinstance(model, SelectiveRegressor) else model
+            outcome = own.outcome_of(problem) if isinstance(own, ResidualRegressor) else None
+            print(describe(problem, outcome))
         with progress_bar(5, verbose) as advance:
             result = _findings(source, held, problem, model, forecasts, certify, advance)
             if out is not None:
@@ -203,18 +221,22 @@ def run(
     return result
 
 
+def _stated(settings: Settings) -> list[str]:
+    """Those that are not at `run`'s defaults."""
+    defaults = signature(run).parameters
+    return [name for name, value in settings.items() if np.any(value != defaults[name].default)]
+
+
 def _model(
     problem: Sample, shared: Settings, for_numbers: Settings, for_classes: Settings
 ) -> Model:
     is_regression = problem.task == REGRESSION
-    defaults = signature(run).parameters
-    for name, value in (for_classes if is_regression else for_numbers).items():
-        if value is not defaults[name].default and value != defaults[name].default:
-            remedy = "give tolerance=" if name in _BOUNDS else "name the other task with task="
-            raise InputError(
-                f"{name}= does not apply to {problem.task}, which is the task here. "
-                f"Leave it out, or {remedy}."
-            )
+    for name in _stated(for_classes if is_regression else for_numbers):
+        remedy = "give tolerance=" if name in _BOUNDS else "name the other task with task="
+        raise InputError(
+            f"{name}= does not apply to {problem.task}, which is the task here. "
+            f"Leave it out, or {remedy}."
+        )
     settings = {**shared, **(for_numbers if is_regression else for_classes)}
     settings.pop("certify", None)
     if not is_regression:
@@ -249,15 +271,19 @@ def _findings(
     if ACCEPTED in added:
         added[ACCEPTED] &= ~contradicted(model, added, alone.labels)
     advance("Comparing with f0", 2)
+    metrics = _metrics(problem)
     if isinstance(model, SelectiveClassifier):
         trained, comparison = model.trained_, compare_classification(alone, model, level, seed)
     else:
-        trained = alone.usable
-        comparison = compare_regression(alone, corrector_of(model), level, seed)
+        trained, corrector = alone.usable, corrector_of(model)
+        comparison = compare_regression(alone, corrector, level, seed)
+        problem = corrector.comparable(problem)
+        if corrector.period:
+            metrics.remove("mean")  # angles have none on a line
     advance("Measuring f0", 3)
     estimates = versus = None
     if with_implied_draws(problem).random.any():
-        estimates, versus = estimates_of(problem, _metrics(problem), level, seed)
+        estimates, versus = estimates_of(problem, metrics, level, seed)
     added = added.set_axis(table.index).assign(trueup_in_sample=trained)
     added = added.assign(**{LABEL: held.y.array}) if held.marks else added
     predictions = pd.concat([table, added], axis=1)
