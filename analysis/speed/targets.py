@@ -113,6 +113,10 @@ TARGETS = [
         (more_draws(100),),
         ("NumPyro NUTS, marginal GP",),
     ),
+    *(
+        Target(f"{name}, 300 labels", name, 300, (faster(50),), (f"{name}, NUTS",))
+        for name in ("count fit and draws", "ordinal fit and draws")
+    ),
     Target("100 other priors, 200 labels", "sensitivity, 100 priors", 200, (at_most(3),), (FIT,)),
     Target(
         "fit, 100,000 labels, 1,000 basis functions",

@@ -86,6 +86,18 @@ def nystroem_error(inputs: Inputs, labels: int, model: Any) -> float:
     return np.mean((X.f0.values[labels:] + model.predict(design_matrix(X)[labels:]) - truth) ** 2)
 
 
+def fit_and_draw(noise: str, inference: str, inputs: Inputs, labels: int) -> Work:
+    """A fit to counts or ratings, with 1,000 draws at its rows."""
+    rng = np.random.default_rng(inputs.seed)
+    X = rng.normal(size=(labels, 4))
+    score = X[:, 0] + 0.5 * np.sin(2 * X[:, 1])
+    f0, y = np.exp(1 + X[:, 0]), rng.poisson(np.exp(1 + score) * rng.gamma(8, 1 / 8, labels))
+    if noise == "ordinal":
+        f0, y = (3 + X[:, 0]).clip(1, 5), np.rint(rng.normal(3 + score, 0.6)).clip(1, 5)
+    model = trueup.ResidualRegressor(noise=noise, inference=inference, draws=250)
+    return lambda: model.fit(X, y, f0).sample(X, f0, 1000)
+
+
 def interval_cases(labels: int, rows: int) -> list[Case]:
     ours = [
         Case(
@@ -110,6 +122,18 @@ CASES = [
         partial(gaussian_process, per_feature=True),
         (200, 1000),
         "labels",
+    ),
+    *(
+        Case(
+            f"{noise} fit and draws{', NUTS' * is_nuts}",
+            partial(fit_and_draw, noise, "nuts" if is_nuts else "auto"),
+            (300,),
+            "labels",
+            compiles=is_nuts,
+            is_peer=is_nuts,
+        )
+        for noise in ("count", "ordinal")
+        for is_nuts in (False, True)
     ),
     Case("ResidualRegressor.fit, basis", basis_fit, tenfold(10_000), "labels", basis_error),
     *peer_both_ways("Nystroem + RidgeCV", nystroem_fit, (100_000,), "labels", nystroem_error),
