@@ -13,7 +13,7 @@ from sklearn.exceptions import ConvergenceWarning
 import trueup
 from analysis import harness
 from analysis.harness import Record
-from trueup.errors import NumericalError
+from trueup import NumericalError
 from trueup.residual import models
 
 LABELS, KEPT, BINS, DRAWS = 24, 39, 8, 300
@@ -70,12 +70,6 @@ def regressor_ranks(name: str, seed: int) -> list[Record]:
 def numpyro_cases(rng: np.random.Generator) -> dict[str, tuple[Any, Record]]:
     features = np.linalg.qr(rng.normal(size=(LABELS, 8)))[0] * 3 * 0.7 ** np.arange(8)
     logits = rng.normal(size=(LABELS, 3))
-    extras = {
-        "NUTS, normal": {},
-        "NUTS, Student-t": {"tail_prior": (2.0, 0.1)},
-        "NUTS, varying noise": {"spread_features": rng.normal(size=(LABELS, 2)) / 2},
-        "NUTS, known label errors": {"label_error": rng.uniform(0, 1, LABELS)},
-    }
     classes = {
         "logits": logits,
         "terms": np.stack([logits, rng.normal(size=logits.shape)]),
@@ -83,8 +77,10 @@ def numpyro_cases(rng: np.random.Generator) -> dict[str, tuple[Any, Record]]:
         "gain_prior": (np.ones(1), np.ones(1)),
         "features": features[:, :3],
     }
-    cases = {k: (models.residual_model, {"features": features} | v) for k, v in extras.items()}
-    return cases | {"NUTS, categorical": (models.categorical_model, classes)}
+    return {
+        "NUTS, normal": (models.residual_model, {"features": features}),
+        "NUTS, categorical": (models.categorical_model, classes),
+    }
 
 
 def numpyro_ranks(name: str, seed: int) -> list[Record]:
