@@ -109,7 +109,7 @@ class FeatureEncoder:
         numbers -= self.centre
         numbers /= self.scale
         numbers[gaps] = 0.0
-        extras = [gaps[:, self.marks_gaps]]
+        extras: list[np.ndarray] = [gaps[:, self.marks_gaps]]
         for column, day in zip(self.with_role(DATE), days.T, strict=True):
             angles = 2 * np.pi * day[:, None] / np.array(column.periods)
             extras += [np.nan_to_num(np.sin(angles)), np.nan_to_num(np.cos(angles))]

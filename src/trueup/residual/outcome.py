@@ -174,7 +174,7 @@ def _limit(labels: Floats, line: _Line, side: int) -> tuple[float, bool]:
     is_crossed = line.against_no_limit(end, side) > _PLAIN
     # Rounded labels tie by chance, so a pile at an unusual value must stand out from the rest.
     ties = np.unique(labels, return_counts=True)[1][::-side]
-    stands_out = end in _USUAL_LIMITS[side] or ties[0] >= max(5, 2 * ties[1:].max())
+    stands_out = end in _USUAL_LIMITS[side] or ties[0] >= max(5, 2 * int(ties[1:].max()))
     if _is_piled(labels, end) and stands_out and (is_crossed or (end == 0 and side < 0)):
         return end, True
     usual = _USUAL_LIMITS[side] * bool(labels.min() >= 0)
@@ -211,17 +211,14 @@ def _rating_scale(labels: Floats, pool: Floats, line: _Line) -> tuple[float, flo
 def _refuse_angles(labels: Floats, f0: Floats, pool: Floats) -> None:
     """On a wrapped scale f0 and the labels both span a turn, and some errors are a whole turn."""
     both, sizes = np.append(labels, pool), np.abs(labels - f0)
+    span = min(float(np.ptp(labels)), float(np.ptp(pool)))
     usual = _USUAL_ERROR * float(np.median(sizes))
     for written, period in _PERIODS.items():
         starts = np.array([0, -period / 2]) - 1e-3
         fills = ((starts <= both.min()) & (both.max() <= starts + 1.001 * period)).any()
         wrapped = np.sum(sizes > max(0.75 * period, period - usual))
         halfway = np.sum(np.abs(sizes / period - 0.5) <= 0.25)
-        if (
-            fills
-            and min(float(np.ptp(labels)), float(np.ptp(pool))) > 0.8 * period
-            and wrapped > halfway
-        ):
+        if fills and span > 0.8 * period and wrapped > halfway:
             row = int(sizes.argmax())
             raise InputError(
                 f"The labels look like angles: {labels[row]:g} lies next to its f0 of {f0[row]:g} "

@@ -453,10 +453,9 @@ class ResidualRegressor(RegressorMixin, BlackBoxEstimator):
         labels = link.beside(sample.labels, np.nan_to_num(sample.f0))
         if training.censored is not None:
             drawn = link.inverse(link(training.f0) + self.scales_.residual_scale * training.targets)
-            rows = np.flatnonzero(_weighed(sample))
-            entries = sample.distinct(_weighed(sample))[1]
-            labels = labels.copy()
-            labels[rows] = np.where(training.censored[entries], drawn[entries], labels[rows])
+            filled = pd.Series(drawn, training.rows)[training.censored != 0]
+            filled = filled.reindex(sample.originals)
+            labels = np.where(filled.notna() & sample.labelled, filled, labels)
         versus = sample.versus
         versus = (
             versus if versus is None else link.beside(versus, np.nan_to_num(sample.f0)[:, None])

@@ -228,7 +228,7 @@ class Product(Term):
         # A product of paths has the right covariance, and a sum of those is nearly normal too.
         each = [[one.paths(basis, count, rng) for one in self.factors] for _ in range(_PRODUCTS)]
         spread = np.sqrt(self.size / _PRODUCTS)
-        return lambda at: spread * sum(math.prod(path(at) for path in paths) for paths in each)
+        return lambda at: spread * np.sum([math.prod(p(at) for p in paths) for paths in each], 0)
 
 
 @storable("effects_term")
