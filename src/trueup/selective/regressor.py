@@ -19,7 +19,7 @@ from trueup.inputs.reading import Reading
 from trueup.inputs.rows import check_share
 from trueup.inputs.sample import Sample
 from trueup.residual.base import SavedEstimator
-from trueup.residual.regressor import ResidualRegressor
+from trueup.residual.regressor import ResidualRegressor, reading_for
 from trueup.selective.auditing import Judge, run_audit
 from trueup.selective.guarantee import AuditRecord, Guarantee, Predictions
 from trueup.selective.promise import Promise
@@ -76,7 +76,7 @@ class SelectiveRegressor(RegressorMixin, SavedEstimator):
         reading = Reading(
             REGRESSION, source=inner.f0, categorical=inner.categorical, missing=inner.missing
         )
-        self._read_and_fit(X, reading, y=y, f0=f0, **marks)
+        self._read_and_fit(X, reading_for(inner.prior, reading), y=y, f0=f0, **marks)
         self.regressor_._remember_columns([c.name for c in self.regressor_.encoder_.schema.columns])
         return self
 
@@ -85,6 +85,8 @@ class SelectiveRegressor(RegressorMixin, SavedEstimator):
             raise InputError(f"tolerance must be a positive number, not {self.tolerance!r}.")
         if not isinstance(self.max_error, Real):
             raise InputError("Numbers have no verdicts, so max_error= must be one share.")
+        if sample.censored is not None and sample.censored.any():
+            raise InputError("A censored label cannot audit a tolerance. Leave one of them out.")
         check_share(self.max_error, "max_error")
         check_share(self.confidence, "confidence")
         # Being within the tolerance is one of two classes, and the only verdict to accept.
@@ -146,12 +148,16 @@ class SelectiveRegressor(RegressorMixin, SavedEstimator):
 
     def _judge(self, model: ResidualRegressor, rows: Sample) -> Predictions:
         predictions, chances = self._chances(model, rows)
+        predictions = model.link_.beside(predictions, rows.labels)
         is_beyond = np.abs(predictions - rows.labels) > self.tolerance
         return Predictions(chances, np.where(rows.labelled, is_beyond, -1))
 
     def _chances(self, model: ResidualRegressor, rows: Sample | NewRows) -> tuple[Floats, Floats]:
         """The predictions, and the (rows, 2) chances that a label is within and beyond reach."""
         predictions = model.predict_rows(rows, 0.9).prediction.to_numpy()
-        low, high = (model.cdf_of(rows, predictions + side * self.tolerance) for side in (-1, 1))
-        within = np.clip(high - low, 1e-9, 1 - 1e-9)
+        ends = np.array([predictions - self.tolerance, predictions + self.tolerance])
+        # An angle's reach may run through zero, where its cdf starts again.
+        turned = model.link_.inverse(ends) if model.period else ends
+        low, high = (model.cdf_of(rows, end) for end in turned)
+        within = np.clip(high - low + (turned[1] < turned[0]), 1e-9, 1 - 1e-9)
         return predictions, np.column_stack([within, 1 - within])
