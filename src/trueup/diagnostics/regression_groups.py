@@ -200,7 +200,7 @@ def _with_likelihood(
         means, variances = solver.held_out_given(size, ones)
         shown, log_priors = {"amplitude": size}, _log_prior_of_amplitude(model, size)
     if conditional:
-        means, variances = latent, 0 * latent
+        means, variances = latent, np.zeros_like(latent)
     # A wild label has no weight in the fit, but a density all the same.
     scored = replace(labels, weights=np.where(labels.weights > 0, labels.weights, 1.0))
     near = Tilted.of(law, scored, mean, variance)
