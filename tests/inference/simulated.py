@@ -2,6 +2,7 @@
 
 import numpy as np
 from scipy.special import softmax
+from scipy.stats import binom
 
 
 def draw(rng, classes, count, gap=2.0, width=None):
@@ -40,6 +41,11 @@ def class_risks(loss, count, **shape):
 
 def covers(estimate, truth):
     return estimate.interval[0] <= truth <= estimate.interval[1]
+
+
+def at_least(rate, trials):
+    """A share of successes that a method with this true ``rate`` misses once in 300 seeds."""
+    return binom.ppf(1 / 300, trials, rate) / trials
 
 
 def width(interval):

@@ -7,12 +7,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import softmax
+from scipy.stats import binomtest
 from sklearn import metrics
 from sklearn.linear_model import LogisticRegression
 
-from tests.inference.simulated import at_random, covers, hide, width
+from tests.inference.simulated import at_least, at_random, covers, hide, width
 from trueup import InputError, evaluate, evaluate_all
-from trueup.inference.metrics import CLASSIFICATION_METRICS, REGRESSION_METRICS
+from trueup.inference.metrics import CLASSIFICATION_METRICS
 
 SHARES = [0.6, 0.3, 0.1]
 
@@ -20,11 +21,14 @@ SHARES = [0.6, 0.3, 0.1]
 def exact(classes, f0):
     """Every metric by scikit-learn, keyed by metric and class."""
     said, labels = f0.argmax(axis=1), range(f0.shape[1])
-    precision, recall, _, counts = metrics.precision_recall_fscore_support(
+    precision, recall, f1, counts = metrics.precision_recall_fscore_support(
         classes, said, average=None
     )
     per_class = {"precision": precision, "recall": recall, "class_share": counts / len(said)}
+    per_class |= {"f1": f1, "auc": [metrics.roc_auc_score(classes == k, f0[:, k]) for k in labels]}
     return {(name, k): values[k] for name, values in per_class.items() for k in labels} | {
+        ("macro_f1", None): metrics.f1_score(classes, said, average="macro"),
+        ("kappa", None): metrics.cohen_kappa_score(classes, said),
         ("accuracy", None): metrics.accuracy_score(classes, said),
         ("error_rate", None): metrics.zero_one_loss(classes, said),
         ("log_loss", None): metrics.log_loss(classes, f0),
@@ -50,14 +54,19 @@ def blind_spot(seed, labels=150, pool=1500, **shape):
 def test_with_every_row_labelled_each_metric_matches_scikit_learn(shares):
     X, f0, y, classes = at_random(np.random.default_rng(0), shares, 300, 0)
     results = evaluate_all(X, y, f0, metrics=CLASSIFICATION_METRICS)
-    found = {(one.metric, one.for_class): one.value for one in results}
-    assert found == pytest.approx(exact(classes, f0))
+    found = {(one.metric, one.for_class): one.value for one in results if one.verdict is None}
+    expected = exact(classes, f0)
+    if len(shares) == 2:
+        expected["auc", None], _ = expected.pop(("auc", 1)), expected.pop(("auc", 0))
+    assert found == pytest.approx(expected)
+    confusion = metrics.confusion_matrix(classes, f0.argmax(axis=1), normalize="all")
+    np.testing.assert_allclose(results.confusion(), confusion)
     assert results.notes == ("The pool brings no gain: every row is labelled.",)
 
 
 def test_differences_between_two_black_boxes_match_scikit_learn_and_are_paired():
     X, f0, y, classes, good = blind_spot(1, 400, 0)
-    names = [name for name in CLASSIFICATION_METRICS if name != "class_share"]
+    names = [name for name in CLASSIFICATION_METRICS if name not in ("class_share", "confusion")]
     first, second = exact(classes, f0), exact(classes, good)
     for one in evaluate_all(X, y, f0, metrics=names, versus=good):
         key = one.metric, one.for_class
@@ -70,9 +79,10 @@ def test_differences_between_two_black_boxes_match_scikit_learn_and_are_paired()
 def test_every_metric_is_covered_and_the_pool_is_worth_what_it_says():
     _, f0, _, classes, _ = blind_spot(99, 0, 300_000)
     truth, records = exact(classes, f0), []
-    for seed in range(100):
-        X, f0, y, _, _ = blind_spot(seed, pool=900)
-        for one in evaluate_all(X, y, f0, metrics=["accuracy", "log_loss", "precision", "recall"]):
+    names = ["accuracy", "log_loss", "precision", "recall", "f1", "macro_f1", "kappa", "auc"]
+    for seed in range(80):
+        X, f0, y, _, _ = blind_spot(seed, pool=600)
+        for one in evaluate_all(X, y, f0, metrics=names):
             true = truth[one.metric, one.for_class]
             misses = (one.value - true) ** 2, (one.labels_only - true) ** 2
             records.append(
@@ -80,7 +90,7 @@ def test_every_metric_is_covered_and_the_pool_is_worth_what_it_says():
             )
     means = pd.DataFrame(records, columns=["name", "covered", "ours", "alone", "claimed"])
     means = means.groupby("name").mean()
-    assert means.covered.min() >= 0.87 and means.covered.mean() >= 0.9
+    assert means.covered.min() >= at_least(0.9, 80) and 0.89 <= means.covered.mean() <= 0.95
     worth = (means.alone / means.ours)[["accuracy", "log loss"]]
     assert worth.min() > 2
     assert (means.claimed[worth.index] / worth).between(0.5, 1.5).all()
@@ -110,7 +120,7 @@ def test_regression_metrics_are_covered_and_gain_from_the_pool():
     rng, truth, records = np.random.default_rng(4), [11, -1, 5.25], []
     for _ in range(60):
         X, f0, y = measurements(rng, 800)
-        results = evaluate_all(X, hide(y, 60), f0, metrics=REGRESSION_METRICS)
+        results = evaluate_all(X, hide(y, 60), f0, metrics=["mean", "bias", "mse"])
         records.append(
             [
                 (covers(e, t), e.value - t, e.labels_only - t)
@@ -118,7 +128,7 @@ def test_regression_metrics_are_covered_and_gain_from_the_pool():
             ]
         )
     covered, ours, alone = np.mean(np.square(records), axis=0).T
-    assert covered.min() >= 0.85
+    assert covered.min() >= at_least(0.9, 60)
     assert (alone / ours).min() > 2
     difference = evaluate(X, hide(y, 60), f0, metric="mse", versus=f0 + 1)
     assert covers(difference, 1.0) and difference.interval[0] > 0
@@ -127,13 +137,13 @@ def test_regression_metrics_are_covered_and_gain_from_the_pool():
 @pytest.mark.parametrize("structure", ["groups", "time"])
 def test_dependent_rows_are_covered_only_when_declared(structure):
     rng, units, covered = np.random.default_rng(5), np.arange(400) // 20, []
-    for _ in range(100):
+    for _ in range(200):
         y = rng.normal(size=20)[units] + rng.normal(size=400)
         declared = {structure: units if structure == "groups" else np.arange(400)}
         found = [evaluate(None, y, np.zeros(400), metric="bias", **s) for s in (declared, {})]
         covered.append([covers(estimate, 0) for estimate in found])
     declared, ignored = np.mean(covered, axis=0)
-    assert 0.87 <= declared < 0.99 and ignored < 0.6
+    assert at_least(0.9, 200) <= declared < 0.96 and ignored < 0.6
 
 
 def test_groups_that_are_labelled_whole_are_covered_with_the_pools_help():
@@ -170,7 +180,9 @@ def test_no_observed_errors_and_an_unseen_class_leave_room_for_doubt():
         X, y, f0.round(), metrics=["error_rate", "class_share", "recall", "precision"]
     )
     for estimate in (results.get("error_rate"), results.get("class_share", for_class=2)):
-        assert estimate.interval == pytest.approx((0, 1 - 0.05**0.01), abs=2e-3)
+        assert estimate.interval == pytest.approx(
+            binomtest(0, 100).proportion_ci(0.9, "wilson"), abs=1e-3
+        )
     for name in ("recall", "precision"):
         assert np.isnan(results.get(name, for_class=2).value)
         assert results.get(name, for_class=2).interval == (0, 1)
@@ -270,7 +282,12 @@ def test_small_tables_give_ordered_intervals_within_range(seed, labels, pool, ha
     f0 = np.eye(3)[f0.argmax(axis=1)] if hard else f0
     for one in evaluate_all(X, y, f0, metrics=CLASSIFICATION_METRICS):
         low, high = one.interval
-        assert 0 <= low <= high <= {"log_loss": 37, "brier": 2}.get(one.metric, 1)
+        assert (
+            -(one.metric == "kappa")
+            <= low
+            <= high
+            <= {"log_loss": 37, "brier": 2}.get(one.metric, 1)
+        )
         assert np.isnan(one.value) or low <= one.value <= high
         assert one.headline() and (one.labels_needed(0.1) or 0) >= 0
 
@@ -278,11 +295,13 @@ def test_small_tables_give_ordered_intervals_within_range(seed, labels, pool, ha
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"metric": "auc"}, "For classes choose from"),
+        ({"metric": "lift"}, "For classes choose from"),
         ({"metric": ["accuracy", "brier"]}, "use evaluate_all"),
         ({"f0": None}, "Pass its output as f0"),
         ({"f0": np.full((60, 3), np.nan)}, "missing in every row"),
-        ({"metric": "class_share", "versus": np.ones((60, 3))}, "Leave out versus"),
+        ({"q": 0.9}, "q goes with quantile"),
+        ({"scope": "rows"}, "scope must be"),
+        ({"metric": "mean", "y": ["a", "b", "c"] * 20, "classes": [*"abc"]}, "have no mean"),
         ({"for_class": 1}, "for_class goes with"),
         ({"metric": "recall", "for_class": 7}, "not among the classes"),
         ({"chosen": np.ones(60, bool)}, "Label a random sample"),

@@ -5,7 +5,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import trueup
-from tests.inference.simulated import at_random, by_class, class_risks, covers, errors, width
+from tests.inference.simulated import (
+    at_least,
+    at_random,
+    by_class,
+    class_risks,
+    covers,
+    errors,
+    width,
+)
 from trueup import ClassPrior, InputError, estimate_risk
 
 SHARES = np.array([0.6, 0.3, 0.1])
@@ -49,7 +57,7 @@ def test_random_labels_are_covered_without_bias_and_gain_from_the_pool():
     truth += 3 * SHARES @ class_risks(lambda f0: f0[:, [0, 0, 0]], 3, gap=0.7)
     coverage, worth = summary(estimates, [truth] * 300)
     values = [estimate.value for estimate in estimates]
-    assert 0.87 <= coverage <= 0.97
+    assert at_least(0.9, 300) <= coverage <= 0.95
     assert worth > 1.02
     assert abs(np.mean(values) - truth) < 3 * np.std(values) / np.sqrt(300)
     assert np.mean([one.standard_error**2 for one in estimates]) == pytest.approx(
@@ -153,7 +161,7 @@ def test_a_class_with_under_two_labels_is_pooled_and_named(each):
     for _ in range(60):
         _, f0, y, _ = by_class(rng, SHARES, each, 500)
         estimates.append(estimate_risk(loss(f0), y, sampling="by_class", class_prior=SHARES))
-    assert np.mean([covers(one, truth) for one in estimates]) >= 0.87
+    assert np.mean([covers(one, truth) for one in estimates]) >= at_least(0.9, 60)
     assert np.mean([one.shifted for one in estimates]) < 0.05
     assert "under two labels" in estimates[0].notes[-1]
 

@@ -90,7 +90,11 @@ class _OfPairs(Estimand):
 
     def expand(self, cases: Cases, weights: Floats) -> Iterator[Expansion]:
         scores = np.broadcast_to(self.scores[cases.rows, None], weights.shape)
-        yield Expansion(self.losses(scores, cases.outcomes, weights), _SIGNED, doubt=_NO_SPREAD)
+        losses = self.losses(scores, cases.outcomes, weights)
+        value = 0.0 if losses is None else total(weights, losses)
+        # The standard error goes with 1 - value², as in Fisher's transformation.
+        growth = -4 * value / (1 - value**2) if abs(value) < 1 - 1e-9 else None
+        yield Expansion(losses, _SIGNED, growth=growth, doubt=_NO_SPREAD)
 
     @abstractmethod
     def losses(self, x: Floats, y: Floats, weights: Floats) -> Floats | None: ...

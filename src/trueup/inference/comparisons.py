@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from scipy.special import ndtr, ndtri
@@ -66,9 +67,10 @@ def rank_ranges(estimates: Sequence[RiskEstimate], correlations: Floats) -> tupl
     normal = np.random.default_rng(0).standard_normal((_DRAWS, len(errors)))
     draws = normal @ (axes * np.sqrt(sizes.clip(0))).T * errors
     spreads = np.maximum(_joined(errors[:, None], errors, correlations), 1e-6 * errors.min())
-    largest = np.max(
-        [((draws - draws[:, [k]]) / spreads[k]).max(axis=1) for k in range(len(errors))], axis=0
-    )
+    largest = np.zeros(_DRAWS)
+    for draw, spread in zip(draws.T, spreads, strict=True):
+        scores: Floats = (draws - draw[:, None]) / spread
+        largest = largest.clip(scores.max(axis=1))
     level = estimates[0].level
     joint = max(2 * float(ndtr(np.quantile(largest, level))) - 1, level)
     beats = _lower_ends(estimates, correlations, joint) > 0
@@ -84,22 +86,21 @@ def _lower_ends(estimates: Sequence[RiskEstimate], correlations: Floats, level: 
     known = [each.uncertainty for each in estimates]
     ends = np.array([each.interval(level) for each in known])
     inner = np.array([replace(each, slack=(0.0, 0.0)).interval(level) for each in known])
+    # Pairs that have always agreed may still differ, by as much as one surprise allows.
+    surprises = np.array([each.surprises if each.back is float else (0, 0) for each in known])
     with np.errstate(invalid="ignore"):
-        below, above = np.abs(inner - values[:, None]).T.reshape(2, -1)
-        slack = np.nan_to_num(np.abs(ends - inner), posinf=math.inf)
-        # Pairs that have always agreed may still differ, by as much as one surprise allows.
-        sizes = np.array([each.surprises if each.back is float else (0, 0) for each in known])
-        least = np.minimum(ndtri((1 + level) / 2) ** 2 * sizes, np.column_stack([below, above]))
-        reach = _joined(below[:, None], above, correlations)
-        reach = (
-            np.maximum(reach, np.maximum(least[:, :1], least[:, 1])) + slack[:, :1] + slack[:, 1]
-        )
+        own: Floats = np.abs(inner - values[:, None])
+        slack: Floats = np.nan_to_num(abs(ends - inner), posinf=math.inf)
+        least: Floats = np.minimum(float(ndtri((1 + level) / 2)) ** 2 * surprises, own)
+        reach = _joined(own[:, :1], own[:, 1], correlations).clip(least[:, :1]).clip(least[:, 1])
+        reach += slack[:, :1] + slack[:, 1]
+        lower: Floats = values[:, None] - values - reach
         # Whatever the correlation, the two intervals' far ends are a bound.
-        return np.fmax(values[:, None] - values - reach, ends[:, :1] - ends[:, 1])
+        return np.fmax(lower, ends[:, :1] - ends[:, 1])
 
 
-def _joined(first: Floats | float, second: Floats | float, correlation: Floats | float) -> Floats:
-    """The spread of a difference."""
+def _joined(first: Any, second: Any, correlation: Any) -> Floats:
+    """The spread of a difference, for numbers or arrays."""
     with np.errstate(invalid="ignore"):
-        squares = np.square(first) + np.square(second) - 2 * correlation * first * second
-    return np.where(np.isinf(first) | np.isinf(second), math.inf, np.sqrt(np.maximum(squares, 0)))
+        squares = np.asarray(first**2 + second**2 - 2 * correlation * first * second)
+    return np.where(np.isinf(first + second), math.inf, squares.clip(0) ** 0.5)

@@ -33,6 +33,9 @@ class Expansion:
         For a weighted mean of values within the limits, the largest weight over the mean one.
     has_tails
         A few unseen labels could carry the quantity.
+    growth
+        How fast the log of the variance grows with the quantity, if theory says. Otherwise the
+        losses' skew shows it.
     freedom
         If given, the interval is Student's with at most these degrees of freedom.
     back
@@ -45,6 +48,7 @@ class Expansion:
     limits: Pair
     leverage: float = math.inf
     has_tails: bool = False
+    growth: float | None = None
     freedom: float | None = None
     back: Callable[[float], float] = float
     doubt: str = "No label is of this class, so any value is possible."
@@ -145,7 +149,10 @@ class Quantile(Estimand):
         at -= int(at > 0 and self.q - rising[at - 1] < rising[at] - self.q)
         ends = (float(values[0]), float(values[-1])) if cases.is_bounded else ANY_NUMBER
         back = _QuantileOfShare(values, rising, self.q + float(shares[at]), ends)
-        yield Expansion(1.0 * (cases.outcomes <= values[at]), (0.0, 1.0), 1.0, back=back)
+        # Whichever value is tested, the share below it is supposed to be q, with one variance.
+        yield Expansion(
+            1.0 * (cases.outcomes <= values[at]), (0.0, 1.0), 1.0, growth=0.0, back=back
+        )
 
 
 @dataclass(frozen=True)

@@ -152,9 +152,8 @@ class Estimation:
     def _cases_of_f0(self) -> Cases:
         f0, nowhere = filled(self.sample.f0), np.full(len(self.sample), -1)
         if f0.ndim == 2:
-            return class_cases(
-                nowhere, {"f0": 1.0 * (f0.argmax(axis=1)[:, None] == np.arange(f0.shape[1]))}
-            )
+            verdicts: Floats = np.eye(f0.shape[1])[f0.argmax(axis=1)]
+            return class_cases(nowhere, {"f0": verdicts})
         certain: dict[str, Floats] = {"f0": np.ones((len(f0), 1))}
         return Cases(self.cases.rows, f0[:, None], nowhere, certain, False, False)
 

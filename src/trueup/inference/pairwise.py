@@ -52,7 +52,8 @@ class Matches:
             return cls(sides, systems, None)
         keys = cells.as_text(pd.Series(sample.classes), [""])
         winners = pd.Index(cells.as_text(pd.Series(systems))).get_indexer(keys)
-        by_name = np.select([sides[:, :1] == winners, sides[:, 1:] == winners], [1.0, 0.0], np.nan)
+        by_name = np.full((len(sides), len(keys)), np.nan)
+        by_name[sides[:, :1] == winners], by_name[sides[:, 1:] == winners] = 1.0, 0.0
         scores = by_name if (winners >= 0).sum() > 1 else np.full(by_name.shape, np.nan)
         words = keys.map(_SCORES).where((winners < 0) | ((winners >= 0).sum() <= 1))
         scores = np.where(np.isnan(scores), words.to_numpy(float, na_value=np.nan), scores)

@@ -124,7 +124,9 @@ class Study:
         design, cases, possible = self.design, self.cases, _losses(expansion)
         controls = cases.expected(possible) if with_controls else np.empty((len(cases), 0))
         units, *others = self.sample.partitions(seen[design.random], design.random)
-        beliefs = cases.corrected if cases.is_discrete else None
+        # A normal forecast would understate the tails of a loss that has no bound.
+        is_bounded = cases.is_discrete or math.isfinite(expansion.leverage)
+        beliefs = cases.corrected if is_bounded else None
         limits, leverage = expansion.limits, expansion.leverage
         mean = mean_loss(design, units, seen, controls, possible, limits, beliefs, leverage)
         for other in others:
@@ -232,6 +234,9 @@ def _losses(expansion: Expansion) -> Floats:
 
 def _mapped(solution: Solution, expansion: Expansion) -> Solution:
     found = replace(solution.uncertainty, back=expansion.back)
+    if expansion.growth is not None and math.isfinite(found.variance):
+        slope = expansion.growth * (found.variance + found.other_variance)
+        found = replace(found, slope=slope, heaviest=math.inf)
     if expansion.freedom is not None:
         none, freedom = (0.0, 0.0), min(expansion.freedom, found.freedom)
         found = replace(found, slope=0.0, surprises=none, extremes=none, freedom=freedom)

@@ -285,7 +285,8 @@ def _refuse_other_labels(filled: pd.DataFrame, given: pd.Series, own: pd.Series)
     on_sheets = on_sheets[on_sheets.index.isin(own.index)]
     in_table = own[on_sheets.index].astype(object)
     same = cells.as_text(on_sheets, ()).to_numpy() == cells.as_text(in_table, ()).to_numpy()
-    same |= np.isclose(*(cells.read_numbers(each)[0] for each in (on_sheets, in_table)), 1e-9, 0)
+    first, second = (cells.read_numbers(each)[0] for each in (on_sheets, in_table))
+    same |= np.isclose(first, second, rtol=1e-9, atol=0)
     for row in on_sheets.index.difference(on_sheets.index[same]):
         raise InputError(
             f"{filled.id[filled.row == row].iloc[0]} has different labels in the sheets and the "

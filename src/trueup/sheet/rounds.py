@@ -29,7 +29,7 @@ def overall_chances(entries: pd.DataFrame, labelled: Bools, skipped: Bools, spar
     sheets = drawn.sort_values(["round", "sheet"], kind="stable").groupby("batch", sort=False)
     rounds = [found for _, sheet in sheets if len(found := _reached(sheet, stand_ins))]
 
-    count = own.sum() + sum(map(len, rounds))
+    count = int(own.sum()) + sum(map(len, rounds))
     known = is_listed & ~np.isin(np.arange(len(labelled)), drawn.row[drawn.filled])
     even = (len(labelled) - known.sum()) / max(count, 1)
     weights, later = even * own, 0.0

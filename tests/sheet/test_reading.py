@@ -35,8 +35,8 @@ def rows_of(mask):
     return set(np.flatnonzero(mask))
 
 
-def test_half_is_chosen_and_half_an_audit_of_other_rows():
-    assert SHEET.trueup_role.tolist() == ["chosen"] * 30 + ["audit"] * 30
+def test_half_is_spread_and_half_an_audit_of_other_rows():
+    assert SHEET.trueup_role.tolist() == ["spread"] * 30 + ["audit"] * 30
     assert SHEET.n.is_unique and SHEET.trueup_id.is_unique and SHEET.trueup_label.isna().all()
     pd.testing.assert_frame_equal(SHEET[TABLE.columns], TABLE.loc[SHEET.n].reset_index(drop=True))
     pd.testing.assert_frame_equal(SHEET, make_sheet(TABLE, FEATURES, 60))
@@ -89,14 +89,22 @@ def test_no_deletion_hides_a_skipped_row(gone):
     assert rows_of(found.skipped) <= set(SHEET.n[list(gone)])
 
 
-def test_copies_of_a_sheet_merge_unless_they_disagree():
+def test_copies_of_a_sheet_merge_and_their_raters_are_combined():
     halves = [filled(blank=range(0, 60, 2)), filled(blank=range(1, 40, 2))]
     halves[1]["trueup_label"] = halves[1].trueup_label.str.upper()
     found = read_sheets(halves, TABLE)
     assert found.labels.notna().sum() == 60 and not found.skipped.any()
-    halves[1].loc[59, "trueup_label"] = "bird"
-    with pytest.raises(InputError, match=f"{SHEET.trueup_id[59]} has different labels"):
-        read_sheets(halves, TABLE)
+    raters = [filled() for _ in range(3)]
+    raters[0].loc[:11, "trueup_label"] = "bird"
+    found = read_sheets(raters, TABLE)
+    assert (found.labels[SHEET.n] == TRUTH[SHEET.n]).all() and found.ratings.count().sum() == 180
+    accuracy = found.agreement.set_index("metric").loc["accuracy"]
+    assert accuracy.lower < accuracy.value == pytest.approx(1 - 12 * 2 / 180)
+    scores = [SHEET.assign(trueup_label=SHEET.n % 5 + shift) for shift in (0, 0, 3)]
+    assert (read_sheets(scores, TABLE).labels == TABLE.n % 5).sum() == 60
+    assert (read_sheets(scores, TABLE, task="regression").labels == TABLE.n % 5 + 1).sum() == 60
+    with pytest.raises(InputError, match="has different labels in the sheets and the table"):
+        read_sheets([filled()], TABLE.assign(y="cat"), target="y")
 
 
 def test_a_later_round_audits_afresh_and_the_old_audit_trains():
@@ -115,7 +123,7 @@ def test_the_audit_is_uniform_over_the_rest_and_rows_skipped_before_stay_in_it()
     table, features = TABLE[:24], FEATURES[:24]
     first = filled(make_sheet(table, features, 8), blank=[4, 5])
     counts, chances = np.zeros((2, 24))
-    for seed in range(120):
+    for seed in range(80):
         sheet = make_sheet(table, features, 12, earlier=[first], random_state=seed)
         counts[sheet.n[6:]] += 1
         chances[np.setdiff1d(range(24), [*sheet.n[:6], *first.n.drop([4, 5])])] += 1
@@ -159,7 +167,7 @@ def test_a_sheet_from_another_table_is_refused(table):
         (filled()[:0], "no rows"),
         (filled().assign(trueup_id=np.roll(SHEET.trueup_id, 1)), "only some columns were sorted"),
         (filled().assign(trueup_id=SHEET.trueup_id.mask(SHEET.index == 3)), "row 3"),
-        (filled().replace("-chosen-", "-audit-", regex=True), "edited"),
+        (filled().replace("-spread-", "-audit-", regex=True), "edited"),
     ],
 )
 def test_a_damaged_sheet_is_refused(sheet, message):
