@@ -17,7 +17,13 @@ from platformdirs import user_cache_dir
 
 import trueup
 from trueup.errors import InputError, TrueupError
+lazy from trueup.reporting.evaluation import in_words
 lazy from trueup.workflow.beliefs import bounds_from, prior_from
+lazy from trueup.workflow.evaluating import evaluate_table
+lazy from trueup.workflow.prior_check import check_priors
+
+# 1 is an error, and 2 a mistake in the command.
+_THRESHOLD_MISSED = 3
 
 app = typer.Typer(
     help="Correct, measure and certify a predictor you cannot change, from a few labels.",
@@ -41,6 +47,10 @@ BlackBox = Annotated[
 Sheets = Annotated[
     list[Path] | None, typer.Option(help="A filled-in sheet; repeat for each round.")
 ]
+Versus = Annotated[list[str] | None, _column("Further black boxes, to compare f0 with.")]
+Groups = Annotated[str | None, _column("Rows of one group are not independent.")]
+Chosen = Annotated[str | None, _column("True for labels not drawn at random.")]
+Classes = Annotated[str | None, typer.Option(help="The class of each f0 column: a,b,c.")]
 Categorical = Annotated[list[str] | None, _column("Numbers that are category codes.")]
 Dropped = Annotated[list[str] | None, _column("Columns to ignore.")]
 Embeddings = Annotated[Path | None, typer.Option(help="A .npy array with one row per table row.")]
@@ -130,13 +140,13 @@ def run(
     task: Annotated[str | None, typer.Option(help="regression or classification.")] = None,
     labels: Sheets = None,
     id: Annotated[str | None, _column("Names each row.")] = None,
-    groups: Annotated[str | None, _column("Rows of one group are not independent.")] = None,
+    groups: Groups = None,
     time: Annotated[str | None, _column("When each row was observed; else a sole date.")] = None,
-    chosen: Annotated[str | None, _column("True for labels not drawn at random.")] = None,
+    chosen: Chosen = None,
     categorical: Categorical = None,
     drop: Dropped = None,
     embeddings: Embeddings = None,
-    classes: Annotated[str | None, typer.Option(help="The class of each f0 column: a,b,c.")] = None,
+    classes: Classes = None,
     logits: Logits = False,
     link: Annotated[str, typer.Option(help="identity, or log for positive targets.")] = "identity",
     noise: Annotated[
@@ -176,7 +186,7 @@ def run(
     ] = False,
     confidence: Annotated[float, typer.Option(help="That --max-error holds.")] = 0.9,
     missing: Missing = None,
-    versus: Annotated[list[str] | None, _column("A second black box, to compare f0 with.")] = None,
+    versus: Versus = None,
     seed: Seed = 0,
     sample: Annotated[
         int | None, typer.Option(help="Hold only the labelled rows and this many others.")
@@ -219,6 +229,64 @@ def predict(
 
 
 @app.command()
+def evaluate(
+    table: Table,
+    target: Annotated[list[str] | None, _column("The labels; or several raters' columns.")] = None,
+    f0: BlackBox = None,
+    out: Annotated[Path, typer.Option(help="The folder for the results.")] = Path(
+        "trueup-estimates"
+    ),
+    metric: Annotated[
+        list[str] | None,
+        typer.Option(help="What to estimate; by default the labels' mean or shares."),
+    ] = None,
+    q: Annotated[list[float] | None, typer.Option(help="The level of a quantile.")] = None,
+    for_class: Annotated[str | None, typer.Option(help="The one class to report on.")] = None,
+    by: Annotated[str | None, _column("Estimate, rank and compare these slices.")] = None,
+    pairs: Annotated[list[str] | None, _column("The two systems that each row compares.")] = None,
+    versus: Versus = None,
+    formula: Annotated[
+        str | None, typer.Option(help="A regression, such as 'y ~ a + C(b)'.")
+    ] = None,
+    family: Annotated[str | None, typer.Option(help="gaussian, binomial or poisson.")] = None,
+    scope: Annotated[
+        str, typer.Option(help="population, or table for these very rows.")
+    ] = "population",
+    level: Level = 0.9,
+    at_least: Annotated[
+        float | None, typer.Option(help="Exit with 3 if a lower bound is below this.")
+    ] = None,
+    at_most: Annotated[
+        float | None, typer.Option(help="Exit with 3 if an upper bound is above this.")
+    ] = None,
+    labels: Sheets = None,
+    groups: Groups = None,
+    time: Annotated[str | None, _column("When each row was observed.")] = None,
+    probability: Annotated[str | None, _column("Each row's chance of being labelled.")] = None,
+    strata: Annotated[str | None, _column("Parts that were sampled at their own rates.")] = None,
+    chosen: Chosen = None,
+    categorical: Categorical = None,
+    drop: Dropped = None,
+    embeddings: Embeddings = None,
+    classes: Classes = None,
+    logits: Logits = False,
+    missing: Missing = None,
+    seed: Seed = 0,
+    scheduler: Scheduler = None,
+) -> None:
+    """Estimate rates, rankings or coefficients, and write summary.json and report.html."""
+    arguments = locals() | {"classes": classes and classes.split(","), "labels": labels or []}
+    del arguments["metric"], arguments["seed"]
+    metrics = metric and ",".join(metric).split(",")
+    with _plain_errors():
+        found, threshold = evaluate_table(**arguments, metrics=metrics, random_state=seed)
+    typer.echo(f"{in_words(found)}\n\nReport: {out / 'report.html'}")
+    if threshold:
+        typer.echo(threshold.in_words())
+        raise typer.Exit(_THRESHOLD_MISSED if threshold.failures else 0)
+
+
+@app.command()
 def select(
     table: Table,
     budget: Annotated[int | None, typer.Option(help="How many rows you can label.")] = None,
@@ -256,8 +324,6 @@ def sensitivity(
     plot: Annotated[Path | None, typer.Option(help="A .png, .svg or .pdf figure.")] = None,
 ) -> None:
     """Show how far a saved model's verdict rests on its priors."""
-    from trueup.workflow.prior_check import check_priors
-
     with _plain_errors():
         typer.echo(check_priors(model, out, plot).headline())
 

@@ -1,8 +1,7 @@
 """`Estimates`: several figures from one table, and comparisons between them."""
 
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -12,9 +11,22 @@ from trueup.errors import InputError
 from trueup.inference.comparisons import difference, rank_ranges
 from trueup.inference.estimates import RiskEstimate
 from trueup.inputs.rows import name_key
+from trueup.inputs.sample import Sample
 from trueup.results import Result
 
 _SHOWN = 12
+
+
+@dataclass(frozen=True)
+class About:
+    """A table in brief. ``columns`` is its sample without rows, which says how it was read."""
+
+    target: Hashable
+    f0: list[Hashable]
+    rows: int
+    labels: int
+    scope: str
+    columns: Sample
 
 
 @dataclass(frozen=True)
@@ -35,13 +47,21 @@ class Estimates(Result):
         With several judges or raters: how well each judge agrees with the labels, and the raters
         with one another. Otherwise None.
     about
-        The table in brief: its ``target``, ``f0``, ``rows``, ``labels``, ``scope`` and ``columns``.
+        The table that they come from.
     """
 
     estimates: tuple[RiskEstimate, ...]
     families: tuple[Family, ...] = ()
     agreement: pd.DataFrame | None = None
-    about: dict[str, Any] = field(default_factory=dict)
+    about: About | None = None
+
+    @classmethod
+    def of(cls, result: Estimates | RiskEstimate) -> Estimates:
+        if not isinstance(result, Estimates | RiskEstimate):
+            raise InputError(
+                f"Pass a result of run, evaluate or regress, not a {type(result).__name__}."
+            )
+        return result if isinstance(result, Estimates) else Estimates((result,))
 
     def __iter__(self) -> Iterator[RiskEstimate]:
         return iter(self.estimates)

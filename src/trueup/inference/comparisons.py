@@ -32,6 +32,8 @@ def difference(first: RiskEstimate, second: RiskEstimate, correlation: float) ->
     below, above = _joined(own[0], own[1][::-1], correlation)
     gain = ((below + above) / (high - low)) ** 2 if 0 < high - low + below + above < math.inf else 1
     labels = first.n_labels + second.n_labels
+    ends = [replace(each.uncertainty, variance=math.inf).interval(level) for each in pair]
+    limits = ends[0][0] - ends[1][1], ends[0][1] - ends[1][0]
     scale = ((high - low) / (2 * ndtri((1 + level) / 2))) ** 2 / (variance or 1.0)
     return replace(
         first,
@@ -48,12 +50,11 @@ def difference(first: RiskEstimate, second: RiskEstimate, correlation: float) ->
         n_labels=labels,
         n_pool=first.n_pool + second.n_pool,
         n_skipped=first.n_skipped + second.n_skipped,
-        uncertainty=Uncertainty(
-            value, (-math.inf, math.inf), scale * parts["labels"], scale * parts["pool"]
-        ),
+        uncertainty=Uncertainty(value, limits, scale * parts["labels"], scale * parts["pool"]),
         population=second.population if first.population == ALL_ROWS else first.population,
         notes=tuple(dict.fromkeys([*first.notes, *second.notes])),
         slice=None,
+        is_difference=True,
         uncorrected=first.uncorrected - second.uncorrected,
         title=f"{first.measure} of {first.slice} less that of {second.slice}",
     )

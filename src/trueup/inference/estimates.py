@@ -319,10 +319,12 @@ def _why_no_gain(mean: MeanLoss, estimate: RiskEstimate) -> str:
     return "what is known of a row without its label says little about its outcome"
 
 
-def rounded(value: float, low: float, high: float) -> list[str]:
-    """A value and its interval's ends, to the decimal that shows two digits of the width."""
+def rounded(value: float, low: float, high: float, *others: float) -> list[str]:
+    """A value, its interval's ends and others, to the decimal that shows two digits of the width."""
     width = high - low if math.isfinite(high - low) else 2 * min(value - low, high - value)
     decimals = (
         max(1 - math.floor(math.log10(width)), 2 * (width <= 1)) if 0 < width < math.inf else 3
     )
-    return [f"{x:.{decimals}f}" if decimals <= 8 else f"{x:.4g}" for x in (value, low, high)]
+    return [
+        f"{x:.{decimals}f}" if decimals <= 8 else f"{x:.4g}" for x in (value, low, high, *others)
+    ]

@@ -11,7 +11,7 @@ import numpy as np
 from trueup.arrays import Bools, Floats
 from trueup.errors import InputError
 from trueup.inference.cases import Cases, class_cases
-from trueup.inference.collection import Estimates, Family
+from trueup.inference.collection import About, Estimates, Family
 from trueup.inference.control import CrossFit, filled
 from trueup.inference.design import POPULATION, TABLE, with_implied_draws
 from trueup.inference.estimands import total
@@ -200,16 +200,10 @@ class Estimation:
         rivals = zip(self.sample.rivals or (), others, strict=True)
         return [f0, *(box for name, box in rivals if found.is_difference and name == found.versus)]
 
-    def _about(self) -> dict[str, object]:
-        sample = self.sample
-        return {
-            "target": next(iter(sample.schema.named("y")), None),
-            "f0": sample.schema.named("f0"),
-            "rows": sample.total_rows,
-            "labels": int(sample.labelled.sum()),
-            "scope": self.scope,
-            "schema": sample.schema,
-        }
+    def _about(self) -> About:
+        sample, named = self.sample, self.sample.schema.named
+        counts = sample.total_rows, int(sample.labelled.sum())
+        return About(next(iter(named("y")), None), named("f0"), *counts, self.scope, sample[:0])
 
 
 def _for(quantity: Quantity, cases: Cases) -> Cases:

@@ -62,7 +62,7 @@ def evaluate_all(
     y: Any,
     f0: Any = None,
     *,
-    metrics: Sequence[Metric],
+    metrics: Sequence[Metric] | None = None,
     level: float = 0.9,
     for_class: Hashable = None,
     q: ArrayLike | None = None,
@@ -101,7 +101,8 @@ def evaluate_all(
         each class "class_share", "precision", "recall", "f1", "auc", "confusion". For numbers:
         "mean" and "quantile" (of y), "bias" (f0 less y), "mse", "mae", "correlation", "spearman",
         "kappa". With ``pairs``: "win_rate", "strength". Or a function from labels and f0 to each
-        row's loss.
+        row's loss. By default the labels' mean, their classes' shares or both figures for pairs,
+        with f0's agreement.
     level
         Each interval's coverage.
     for_class
@@ -135,6 +136,13 @@ def evaluate_all(
         A Dask scheduler's address, or a client, to read the pool; and whether to show progress.
     """
     check_settings(level, scope)
+    is_default = metrics is None and pairs is None and q is None
+    if metrics is None:
+        metrics = (
+            PAIRWISE_METRICS
+            if pairs
+            else ["quantile" if q is not None else "mean" if for_class is None else "class_share"]
+        )
     is_one = isinstance(metrics, str) or callable(metrics)
     metrics = list(dict.fromkeys([metrics] if is_one else metrics))  # type: ignore[list-item]
     task = _task(metrics, has_classes=classes is not None or logits)
@@ -156,11 +164,15 @@ def evaluate_all(
         ratings = _ratings(X[[*drop][: len(raters)]].whole() if raters else y, missing)
         if ratings is not None:
             y = combined(ratings, None if task is None else task == CLASSIFICATION)
-        reading = Reading(task, classes, logits, fits=False, prefers_numbers="kappa" not in metrics)
+        reading = Reading(
+            task,
+            classes,
+            logits,
+            fits=False,
+            prefers_numbers=not (is_default or "kappa" in metrics),
+        )
         reading = replace(reading, categorical=categorical, dropped=drop, missing=missing)
-        sample, without_f0 = gathered_sample(X, reading, arguments | {"y": y}, runner)
-        if total_rows not in (None, sample.total_rows):
-            sample, without_f0 = sample.standing_for(total_rows or 0), None
+        sample, without_f0 = gathered_sample(X, reading, arguments | {"y": y}, runner, total_rows)
         with small_matrices():
             estimation = Estimation.of(
                 sample, level, random_state, scope, without_f0, f0 is not None
@@ -169,8 +181,14 @@ def evaluate_all(
         if pairs is not None:
             names = [find_column(name, X.columns) for name in pairs]
             matches = Matches.of(sample, X[names].take(sample.rows))
+    if is_default and sample.class_encoder and sample.classes.dtype.kind not in "fiub":
+        metrics = ["class_share"]
     with small_matrices():
         found = estimation.estimates(_quantities(sample, metrics, for_class, levels, matches))
+        if raters and found.about:
+            found = replace(found, about=replace(found.about, target=", ".join(raters)))
+        if sample.rivals is None and ratings is None and not (is_default and f0 is not None):
+            return found
         return replace(found, agreement=agreement(estimation, ratings))
 
 

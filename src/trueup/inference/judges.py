@@ -13,11 +13,9 @@ from trueup.inputs.reading import Reading, read_sample
 RATERS = "the raters, with one another"
 
 
-def agreement(estimation: Estimation, ratings: pd.DataFrame | None) -> pd.DataFrame | None:
-    """A row for each judge and measure; None if there is one judge and one rater at most."""
+def agreement(estimation: Estimation, ratings: pd.DataFrame | None) -> pd.DataFrame:
+    """A row for each judge and measure."""
     sample = estimation.sample
-    if sample.rivals is None and ratings is None:
-        return None
     rows: list[dict[str, Any]] = []
     names = sample.schema.named("f0")
     for box in BlackBox.all_of(sample)[not estimation.has_f0 :]:

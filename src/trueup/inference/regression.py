@@ -41,6 +41,9 @@ _ROWS_TO_FIND_TARGET = 20_000
 class Regression(Estimates):
     """The result of `regress`: an estimate for each term, which ``get("term")`` picks."""
 
+    formula: str = ""
+    family: str = ""
+
     def table(self) -> pd.DataFrame:
         """A row for each term, with the columns of statsmodels' summary and two more."""
         tail = (1 - self.estimates[0].level) / 2
@@ -58,8 +61,9 @@ class Regression(Estimates):
         return pd.DataFrame.from_dict(rows, "index", columns=[*names, "uncorrected", "worth"])
 
     def headline(self) -> str:
-        about = self.about
-        title = "{formula} ({family}); {labels:,} of {rows:,} rows labelled".format(**about)
+        title = f"{self.formula} ({self.family})"
+        if self.about:
+            title += f"; {self.about.labels:,} of {self.about.rows:,} rows labelled"
         table = self.table().dropna(axis=1, how="all").round({"worth": 0, "P>|t|": 3})
         return "\n".join([title, table.to_string(float_format="{:.4g}".format), *self.notes])
 
@@ -67,7 +71,7 @@ class Regression(Estimates):
         return self.headline()
 
     def _repr_html_(self) -> str:
-        notes = "".join(f"<p>{escape(line)}</p>" for line in (self.about["formula"], *self.notes))
+        notes = "".join(f"<p>{escape(line)}</p>" for line in (self.formula, *self.notes))
         return notes + self.table().to_html(float_format="{:.4g}".format)
 
 
@@ -90,6 +94,7 @@ def regress(
     categorical: Collection[Hashable] = (),
     drop: Collection[Hashable] = (),
     missing: Missing = None,
+    total_rows: int | None = None,
     random_state: int | None = 0,
     scheduler: Any = None,
     verbose: bool = False,
@@ -111,7 +116,7 @@ def regress(
         formula's column with the most gaps.
     level, versus, groups, time, probability, strata, chosen, skipped, scope
         As for `evaluate_all`.
-    categorical, drop, missing, random_state, scheduler, verbose
+    categorical, drop, missing, total_rows, random_state, scheduler, verbose
         Likewise.
     """
     check_settings(level, scope)
@@ -132,7 +137,9 @@ def regress(
             missing=missing,
             dropped=dropped,
         )
-        sample, without_f0 = gathered_sample(pool, reading, arguments | {"y": target}, runner)
+        sample, without_f0 = gathered_sample(
+            pool, reading, arguments | {"y": target}, runner, total_rows
+        )
         with small_matrices():
             estimation = Estimation.of(
                 sample, level, random_state, scope, without_f0, f0 is not None
@@ -160,7 +167,7 @@ def regress(
             else each
             for each in estimates
         )
-    return Regression(estimates, about=found.about | {"formula": formula, "family": family})
+    return Regression(estimates, about=found.about, formula=formula, family=family)
 
 
 def _columns(formula: str, pool: Pool) -> list[Hashable]:

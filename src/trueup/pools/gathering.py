@@ -37,9 +37,20 @@ _MAX_CELLS_KEPT = 40_000_000
 
 
 def gathered_sample(
-    X: Any, reading: Reading, arguments: Mapping[str, Any], runner: Runner
+    X: Any,
+    reading: Reading,
+    arguments: Mapping[str, Any],
+    runner: Runner,
+    total_rows: int | None = None,
 ) -> tuple[Sample, int | None]:
-    """`read_sample`, with a large pool thinned; and then the whole table's rows without f0."""
+    """`read_sample`, with a large pool thinned; and then the whole table's rows without f0.
+
+    With ``total_rows``, X is itself the labelled rows and a random sample of a larger table's others.
+    """
+    if total_rows is not None:
+        sample, without_f0 = gathered_sample(X, reading, arguments, runner)
+        is_whole = total_rows == sample.total_rows
+        return (sample, without_f0) if is_whole else (sample.standing_for(total_rows), None)
     given = held_together({"X": X, **_flattened(arguments)}, runner.client)
     X = given.pop("X")
     if isinstance(X, Pool) and isinstance(X.source, pd.DataFrame):

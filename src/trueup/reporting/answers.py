@@ -8,23 +8,10 @@ from trueup.diagnostics.comparison import Score
 from trueup.inference.estimates import NOTICEABLE_GAIN, RiskEstimate
 from trueup.reporting.acceptance import accepted_in_words, forced_in_words
 from trueup.reporting.findings import Answer, Run
+from trueup.reporting.numbers import number, percent
 from trueup.residual.gate import MIN_UNITS
 
 _FEW_LABELS = 100
-
-
-def number(value: float) -> str:
-    """Three significant digits, without an exponent for everyday sizes."""
-    if math.isnan(value):
-        return "unknown"
-    if math.isinf(value):
-        return "∞" if value > 0 else "−∞"
-    text = f"{value:,.0f}" if 100 <= abs(value) < 1e12 else f"{value:#.3g}".rstrip(".")
-    return "0" if value == 0 else text.replace("-", "−")
-
-
-def percent(share: float) -> str:
-    return "unknown" if math.isnan(share) else f"{share:.1%}"
 
 
 def answers(run: Run) -> tuple[Answer, ...]:

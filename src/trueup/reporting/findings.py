@@ -71,6 +71,8 @@ class Run(Result):
         f0's figures less those of the second black box, if one was named.
     certificates
         With ``certify``, how many rows the anchors force, and how often wrongly.
+    agreement
+        How well the sheets' raters agree, if some rows have several.
     answers, checks
         The report's first screen, and each assumption with the result of its check.
     """
@@ -86,6 +88,7 @@ class Run(Result):
     checks: tuple[Check, ...] = ()
     versus: Estimates | None = None
     data_sha256: str = ""
+    agreement: pd.DataFrame | None = None
     certificates: Certification | None = None
 
     @property

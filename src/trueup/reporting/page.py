@@ -7,27 +7,68 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
-from matplotlib.backends.backend_svg import FigureCanvasSVG
-from matplotlib.figure import Figure
+lazy from matplotlib.backends.backend_svg import FigureCanvasSVG
+lazy from matplotlib.figure import Figure
 
-from trueup.reporting.answers import number, percent
-from trueup.reporting.diagnostic_figures import plot
-from trueup.reporting.figures import run_figures
+from trueup.inference.collection import Estimates
+from trueup.inference.estimates import RiskEstimate
+from trueup.inference.regression import Regression
+from trueup.reporting import evaluation
 from trueup.reporting.findings import Run
+from trueup.reporting.numbers import number, percent
 from trueup.reporting.roles import columns_by_role
-from trueup.reporting.style import figure_style
 from trueup.reporting.summary import summary
 from trueup.storage import PathLike, replacing
+lazy from trueup.reporting.diagnostic_figures import plot
+lazy from trueup.reporting.figures import run_figures
+lazy from trueup.reporting.style import figure_style
+
+_MOST_RANKINGS = 6
 
 
-def report(result: Run, path: PathLike) -> Path:
-    """Write the report of `trueup.run`'s result to ``path``, atomically."""
+def report(result: Run | Estimates | RiskEstimate, path: PathLike) -> Path:
+    """Write the report of a result of `run`, `evaluate` or `regress` to ``path``, atomically."""
+    if isinstance(result, Run):
+        page = render(result, summary(result))
+    else:
+        page = render_evaluation(Estimates.of(result))
     with replacing(path) as scratch:
-        scratch.write_text(render(result, summary(result)), encoding="utf-8")
+        scratch.write_text(page, encoding="utf-8")
     return Path(path)
 
 
 def render(run: Run, document: dict[str, Any]) -> str:
+    with figure_style():
+        figures = [(_image(figure), caption) for figure, caption in run_figures(run)]
+        profile, sweeps = _image(plot(run.profile)), _image(plot(run.sensitivity))
+    return _filled(
+        "report.html",
+        **document,
+        figures=figures,
+        profile=profile,
+        sweeps=sweeps,
+        verdict_of_tests=run.cross_checks.headline(),
+        forests=list(evaluation.forests(run.estimates, said=())) if run.estimates else [],
+        roles=columns_by_role(run.problem),
+    )
+
+
+def render_evaluation(found: Estimates, threshold: evaluation.Threshold | None = None) -> str:
+    rankings = evaluation.rankings(found)[:_MOST_RANKINGS]
+    return _filled(
+        "evaluation.html",
+        **evaluation.evaluation_summary(found, threshold),
+        verdict=threshold and threshold.in_words(),
+        findings=[] if isinstance(found, Regression) else evaluation.findings(found),
+        notes=found.notes,
+        forests=list(evaluation.forests(found, found.notes)),
+        rankings=[(each, each.lines(), each.forest()) for each in rankings],
+        methods=evaluation.methods(found),
+        roles=found.about and columns_by_role(found.about.columns),
+    )
+
+
+def _filled(template: str, /, **values: Any) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("trueup.reporting"),
         autoescape=True,
@@ -40,19 +81,8 @@ def render(run: Run, document: dict[str, Any]) -> str:
         "percent": lambda value: _cell(value, percent),
         "exp": math.exp,
     }
-    with figure_style():
-        figures = [(_image(figure), caption) for figure, caption in run_figures(run)]
-        profile, sweeps = _image(plot(run.profile)), _image(plot(run.sensitivity))
-    notes = dict.fromkeys(note for each in document["estimates"] for note in each["notes"])
-    return environment.get_template("report.html").render(
-        **document,
-        figures=figures,
-        profile=profile,
-        sweeps=sweeps,
-        verdict_of_tests=run.cross_checks.headline(),
-        notes=list(notes),
-        roles=columns_by_role(run.problem),
-    )
+    interval = f"{100 * values['level']:g}% interval"
+    return environment.get_template(template).render(**values, interval=interval)
 
 
 def _cell(value: Any, show: Any) -> Any:

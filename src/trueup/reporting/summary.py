@@ -1,24 +1,23 @@
 """A run as plain data: the contents of summary.json, which the report is drawn from too."""
 
-import math
-import platform
 from dataclasses import asdict
-from importlib.metadata import version
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
+from trueup.inference.collection import Estimates
 from trueup.inference.estimates import RiskEstimate
 from trueup.reporting.acceptance import certification_data, guarantee_data
 from trueup.reporting.checks import second_look
+from trueup.reporting.documents import SCHEMA_VERSION, estimate_entry, plain, versions
+from trueup.reporting.evaluation import evaluation_summary
 from trueup.reporting.findings import Run
 
-SCHEMA_VERSION = 1
 
-
-def summary(run: Run) -> dict[str, Any]:
-    """The run's findings as JSON-ready data; docs/report.md gives the schema."""
+def summary(run: Run | Estimates | RiskEstimate) -> dict[str, Any]:
+    """The findings of `run`, `evaluate` or `regress` as JSON-ready data, as in docs/report.md."""
+    if not isinstance(run, Run):
+        return evaluation_summary(Estimates.of(run))
     problem, gate, guarantee = run.problem, run.gate, run.guarantee
     document = {
         "schema_version": SCHEMA_VERSION,
@@ -38,8 +37,9 @@ def summary(run: Run) -> dict[str, Any]:
         "answers": [asdict(answer) for answer in run.answers],
         "gate": gate.to_frame().iloc[0].to_dict(),
         "comparison": _comparison(run),
-        "estimates": [_estimate(estimate) for estimate in run.estimates or ()],
-        "versus": [_estimate(estimate) for estimate in run.versus or ()],
+        "estimates": [estimate_entry(estimate) for estimate in run.estimates or ()],
+        "versus": [estimate_entry(estimate) for estimate in run.versus or ()],
+        "agreement": [] if run.agreement is None else run.agreement,
         "guarantee": guarantee_data(guarantee, run.tolerance),
         "certificates": certification_data(run.certificates),
         "checks": [asdict(check) for check in run.checks],
@@ -55,11 +55,10 @@ def summary(run: Run) -> dict[str, Any]:
         "provenance": {
             "seed": run.seed,
             "data_sha256": run.data_sha256,
-            "versions": {"python": platform.python_version()}
-            | {name: version(name) for name in ("trueup", "numpy", "scipy", "pandas")},
+            "versions": versions(),
         },
     }
-    return _plain(document)
+    return plain(document)
 
 
 def _comparison(run: Run) -> dict[str, Any] | None:
@@ -73,25 +72,3 @@ def _comparison(run: Run) -> dict[str, Any] | None:
         "coverage": held_out.coverage,
         "by_class": [] if run.is_regression else held_out.by_class(run.corrector.classes_),
     }
-
-
-def _estimate(estimate: RiskEstimate) -> dict[str, Any]:
-    names = (
-        "name metric for_class value interval standard_error labels_only labels_only_interval "
-        "n_labels effective_labels population shifted notes"
-    )
-    return {name: getattr(estimate, name) for name in names.split()}
-
-
-def _plain(value: Any) -> Any:
-    """JSON has no NaN or infinity, so those become null."""
-    if isinstance(value, pd.DataFrame):
-        value = value.to_dict("records")
-    if isinstance(value, dict):
-        return {str(key): _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple | np.ndarray):
-        return [_plain(item) for item in value]
-    value = value.item() if isinstance(value, np.generic) else value
-    if isinstance(value, float):
-        return value if math.isfinite(value) else None
-    return value if value is None or isinstance(value, int | str) else str(value)

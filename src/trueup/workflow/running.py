@@ -1,6 +1,5 @@
 """The main job: from a table with a few labels to predictions, estimates and a report."""
 
-import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from inspect import signature
@@ -26,8 +25,10 @@ from trueup.pools.sources import open_embeddings, open_table
 from trueup.progress import Advance, progress_bar
 from trueup.reporting.answers import answers
 from trueup.reporting.checks import checks
+from trueup.reporting.documents import as_json
 from trueup.reporting.files import write_table
 from trueup.reporting.findings import Run
+from trueup.reporting.page import render
 from trueup.reporting.roles import describe
 from trueup.reporting.summary import summary
 from trueup.residual.prior import Prior
@@ -287,8 +288,11 @@ def _findings(
     added = added.set_axis(table.index).assign(trueup_in_sample=trained)
     added = added.assign(**{LABEL: held.y.array}) if held.marks else added
     predictions = pd.concat([table, added], axis=1)
+    sheets = source.labels.sheets
     result = Run(problem, model, predictions, comparison, estimates, level, seed)
-    result = replace(result, versus=versus, data_sha256=data_sha256)
+    result = replace(
+        result, versus=versus, data_sha256=data_sha256, agreement=sheets and sheets.agreement
+    )
     if anchors is not None:
         result = replace(result, certificates=certification(alone, anchors, level, seed))
     return replace(result, answers=answers(result), checks=checks(result))
@@ -306,11 +310,9 @@ def _metrics(problem: Sample) -> list[str]:
 
 def _write(result: Run, predictions: Iterable[pd.DataFrame], folder: Path) -> None:
     """All four files are complete before any of them replaces an earlier one."""
-    from trueup.reporting.page import render  # matplotlib is slow to import
-
     document = summary(result)
     with replacing_together([folder / name for name in OUTPUTS]) as (data, model, page, table):
         write_table(predictions, table)
-        data.write_text(json.dumps(document, indent=2, allow_nan=False) + "\n", encoding="utf-8")
+        data.write_text(as_json(document), encoding="utf-8")
         result.model.save(model)
         page.write_text(render(result, document), encoding="utf-8")

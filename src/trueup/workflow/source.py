@@ -42,17 +42,19 @@ class Held:
         target: Hashable = self.y.name
         X = with_embeddings(self.table, self.embeddings).copy(deep=False)
         X[target] = self.y.set_axis(X.index)
-        chosen = self.chosen
-        if self.marks:
-            picked = row_flags(chosen, self.table, "chosen")
-            flags = self.marks["chosen"] | picked
-            if self.chances is not None:
-                names["probability"] = np.where(picked, np.nan, self.chances)
-            if is_name(chosen):
-                X[find_column(chosen, X.columns)] = flags
-            else:
-                chosen = flags
-        return read_sample(X, reading, y=target, **names, **self.marks | {"chosen": chosen})
+        design = self.design(self.chosen)
+        if self.marks and is_name(self.chosen):
+            X[find_column(self.chosen, X.columns)], design["chosen"] = design["chosen"], self.chosen
+        return read_sample(X, reading, y=target, **names, **design, audit=self.marks.get("audit"))
+
+    def design(self, chosen: Any) -> dict[str, Any]:
+        """How the labels were drawn: what the sheets say, and which others the user has ``chosen``."""
+        if not self.marks:
+            return {"chosen": chosen}
+        picked = row_flags(chosen, self.table, "chosen")
+        chances = None if self.chances is None else np.where(picked, np.nan, self.chances)
+        flags = self.marks["chosen"] | picked
+        return {"chosen": flags, "skipped": self.marks["skipped"], "probability": chances}
 
 
 @dataclass(frozen=True)
