@@ -83,10 +83,11 @@ class Mean(Estimand):
 
     def expand(self, cases: Cases, weights: Floats) -> Iterator[Expansion]:
         losses = self.loss(cases)
-        if cases.is_bounded:
-            yield Expansion(losses, (float(losses.min()), float(losses.max())), leverage=1.0)
+        if cases.is_discrete and losses.shape[1] > 1:
+            limits = float(losses.min()), float(losses.max())
+            yield Expansion(losses, limits, leverage=1.0 if cases.is_bounded else math.inf)
         else:
-            yield Expansion(losses, (self.least, math.inf), has_tails=not cases.is_discrete)
+            yield Expansion(losses, (self.least, math.inf), has_tails=True)
 
 
 @dataclass(frozen=True)

@@ -320,7 +320,7 @@ def _why_no_gain(mean: MeanLoss, estimate: RiskEstimate) -> str:
 
 
 def rounded(value: float, low: float, high: float, *others: float) -> list[str]:
-    """A value, its interval's ends and others, to the decimal that shows two digits of the width."""
+    """These figures, to the decimal that shows two digits of the interval's width."""
     width = high - low if math.isfinite(high - low) else 2 * min(value - low, high - value)
     decimals = (
         max(1 - math.floor(math.log10(width)), 2 * (width <= 1)) if 0 < width < math.inf else 3

@@ -16,12 +16,13 @@ from trueup.arrays import Floats
 
 type Pair = tuple[float, float]
 
-# Beyond this Pareto shape, a sample's mean says little about the mean (Vehtari et al., 2024).
-HEAVY_TAIL = 0.7
+# Beyond a Pareto shape of 0.7, a sample's mean says little about the mean (Vehtari et al., 2024).
+# From a few dozen values, `upper_tail` puts such a tail at about this.
+HEAVY_TAIL = 0.6
 _FEWEST_IN_TAIL = 10
 # Where the variance falls, a score interval stops too soon. The likelihood ratio's goes on as if it
-# fell at this share of the rate.
-_FALLING = 2 / 3
+# fell at the first share of the rate. Without bounds, half of a sample's skew is put down to luck.
+_FALLING, _FALLING_UNBOUNDED = 2 / 3, 1 / 3
 # At 90%, this share of one event gives a lone event the exact Poisson bound.
 _LONE_EVENT = 3**-0.5
 
@@ -81,9 +82,11 @@ class Uncertainty:
     def _reach(self, side: int, z: float) -> float:
         """The largest d with d² ≤ z² V(d), where V(d) is the variance were the truth d away."""
         sign = 2 * side - 1
+        is_bounded = math.isfinite(self.limits[1] - self.limits[0])
         slope = sign * self.slope
+        slope = max(slope, slope * (_FALLING if is_bounded else _FALLING_UNBOUNDED))
         reach = max(
-            _root(z, self.variance + self.other_variance, max(slope, _FALLING * slope)),
+            _root(z, self.variance + self.other_variance, slope),
             # Even if no label shows it, a shift by d takes d over the surprise's size in events.
             _root(z, self.other_variance, self.surprises[side]),
         )

@@ -84,7 +84,10 @@ class Matches:
                 # Only differences count, so the strengths are made to add up to zero.
                 contrasts=(np.eye(count) - 1 / count)[:, 1:],
             )
-        names = [{"metric": metric, "slice": name} for name in self.systems]
+        names = [
+            {"metric": metric, "slice": name, "title": f"{metric.replace('_', ' ')} of {name}"}
+            for name in self.systems
+        ]
         return Quantity(estimand, self.sides[:, 0] != self.sides[:, 1], names, is_about_labels=True)
 
 

@@ -45,7 +45,7 @@ def gathered_sample(
 ) -> tuple[Sample, int | None]:
     """`read_sample`, with a large pool thinned; and then the whole table's rows without f0.
 
-    With ``total_rows``, X is itself the labelled rows and a random sample of a larger table's others.
+    With ``total_rows``, X holds a larger table's labelled rows and a random sample of the rest.
     """
     if total_rows is not None:
         sample, without_f0 = gathered_sample(X, reading, arguments, runner)

@@ -52,7 +52,8 @@ class Threshold:
         wanted = " and ".join(f"{word} {x:g}" for word, x in bounds.items() if x is not None)
         if not self.failures:
             return f"Passed: each interval shows {wanted}."
-        return f"Failed: the interval does not show {wanted} for {', '.join(self.failures[:_MOST_LINES])}."
+        names = ", ".join(self.failures[:_MOST_LINES])
+        return f"Failed: the interval does not show {wanted} for {names}."
 
 
 @dataclass(frozen=True)
@@ -163,7 +164,7 @@ def forests(found: Estimates, said: Sequence[str]) -> Iterator[Forest]:
 
 def findings(found: Estimates) -> list[tuple[str, str]]:
     """Each overall figure's name, and its value in words."""
-    overall = [each for each in found if each.slice is None] or list(found)
+    overall = [each for each in found if each.slice is None]
     return [(_named(each, found), _stated(each)) for each in overall[:_MOST_LINES]]
 
 
@@ -179,7 +180,7 @@ def in_words(found: Estimates) -> str:
             f"  {name}: {with_interval(each)}, rank {rank}" for each, (name, _, rank) in shown
         ]
     notes = [*found.notes, *(note for each in found if each.slice is None for note in each.notes)]
-    return "\n".join([*lines, *[""] * bool(notes), *dict.fromkeys(notes)])
+    return "\n".join([*lines, *[""] * bool(notes), *dict.fromkeys(notes)]).strip()
 
 
 def methods(found: Estimates) -> str:

@@ -57,5 +57,6 @@ def with_interval(estimate: RiskEstimate) -> str:
         return "unknown"
     write, (low, high) = writer(estimate), shown_interval(estimate)
     unit = " points" * (write is points)
-    text = f"{write(estimate.value)}{unit} ({100 * estimate.level:g}% interval {write(low)} to {write(high)})"
+    span = f"{100 * estimate.level:g}% interval {write(low)} to {write(high)}"
+    text = f"{write(estimate.value)}{unit} ({span})"
     return text + " on the labelled rows; unknown for the others" * estimate.shifted

@@ -48,7 +48,7 @@ class Held:
         return read_sample(X, reading, y=target, **names, **design, audit=self.marks.get("audit"))
 
     def design(self, chosen: Any) -> dict[str, Any]:
-        """How the labels were drawn: what the sheets say, and which others the user has ``chosen``."""
+        """How the labels were drawn: as the sheets say, except for those that were ``chosen``."""
         if not self.marks:
             return {"chosen": chosen}
         picked = row_flags(chosen, self.table, "chosen")
