@@ -34,7 +34,10 @@ def number_head(covariates: pd.DataFrame, f0: np.ndarray, y: np.ndarray) -> np.n
     X = pd.get_dummies(covariates.assign(**dates), dtype=float).assign(f0=f0)
     X = ((X - X.mean()) / X.std()).fillna(0).to_numpy(float)
     found = f0.astype(float)
-    for model in (RidgeCV(np.logspace(-1, 4, 11)), ExtraTreesRegressor(30, min_samples_leaf=3, random_state=0)):
+    for model in (
+        RidgeCV(np.logspace(-1, 4, 11)),
+        ExtraTreesRegressor(30, min_samples_leaf=3, random_state=0),
+    ):
         for fit, rows, share in _fits(model, X, y - f0):
             found[rows] += share * fit.predict(X[rows]) / 2
     return found
