@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,7 +14,7 @@ from sklearn.preprocessing import normalize
 import trueup
 from tests.inference.simulated import at_random, by_class, hide
 from trueup import ClassPrior, InputError, RewriteClassifier, storage
-from trueup.rewrite import head
+from trueup.rewrite import forecasts, head
 from trueup.rewrite.training import TrainingSet
 
 # One shape throughout, so that the solver compiles only a few times.
@@ -62,10 +64,55 @@ def test_the_objective_is_never_negative(seed, size):
     assert head.objective(weights, risk_of(X, classes, rng.uniform(-1, 1, 3), 0.0)) >= 0
 
 
-def test_no_setting_diverges_and_the_default_keeps_up_with_supervised_training():
+def test_forecasts_as_controls_leave_the_risk_unbiased_and_steadier():
+    """Over all ways to label two of six rows, with forecasts that are wrong on average."""
+    rng = np.random.default_rng(0)
+    X, classes = rng.normal(size=(6, 2)), np.arange(6) % 2
+    weights = {"linear": 3 * rng.normal(size=(2, 2)), "intercept": np.zeros(2)}
+    truth = np.eye(2)[classes]
+    chances, none = 0.8 * truth + [0.15, 0.05], np.zeros((2, 2))
+    losses, found = (truth * -log_softmax(head.logits(weights, X), axis=1)).sum(axis=1), []
+    for known in map(list, itertools.combinations(range(6), 2)):
+        pool = np.delete(np.arange(6), known)
+        supervised = (X[known], truth[known] / 2, none, X[pool], np.zeros(4), np.zeros(2), 0.0)
+        risk = head.Risk(*supervised, chances[known] / 3, chances[pool] / 6)
+        found.append((head.objective(weights, risk), losses[known].mean()))
+    assert np.mean(found, axis=0) == pytest.approx(losses.mean(), rel=1e-5)
+    assert np.divide(*np.std(found, axis=0)) < 0.5
+
+
+def test_a_label_has_no_part_in_the_scores_behind_its_own_forecast(monkeypatch):
+    X, _, classes = sample(3)
+    monkeypatch.setattr(forecasts, "_GAIN_SPREADS", np.full(3, 1e-6))
+    cloud, rows = forecasts.Cloud.of(X[:LABELS], X[LABELS:]), np.arange(LABELS)
+    found = [
+        forecasts.forecasts(
+            cloud, np.zeros((5, len(X), 3)), labels, rows % 5, rows >= 0, ClassPrior.known(SHARES)
+        )
+        for labels in (classes[:LABELS], (classes[:LABELS] + (rows % 5 == 0)) % 3)
+    ]
+    change = np.abs(found[0].held_out - found[1].held_out).max(axis=1)
+    assert change[rows % 5 == 0].max() < 1e-4 and change.max() > 0.1
+    assert found[0].pool.mean(axis=0) == pytest.approx(SHARES, abs=0.01)
+
+
+def test_clusters_that_say_nothing_of_the_classes_do_little_harm():
+    ratios = []
+    for rng in map(np.random.default_rng, range(4)):
+        X = rng.normal(size=(LABELS + POOL, WIDTH))
+        X[:, :5] += 2 * rng.choice([-1, 1], (len(X), 1))
+        classes = (1.5 * X[:, 5:8] + rng.gumbel(size=(len(X), 3))).argmax(axis=1)
+        models = (RewriteClassifier(step=step).fit(X, hide(classes, LABELS)) for step in (None, 0))
+        losses = [log_loss(classes[LABELS:], m.predict_proba(X[LABELS:])) for m in models]
+        ratios.append(losses[0] / losses[1])
+    assert np.mean(ratios) < 1.05 and max(ratios) < 1.15
+
+
+def test_no_setting_diverges_and_the_default_beats_supervised_training():
     settings = [
         {"coefficients": "supervised"},
         {},
+        {"coefficients": "iterative"},
         {"coefficients": "equal_covariance", "step": 1.0},
     ]
     scores = []
@@ -73,18 +120,18 @@ def test_no_setting_diverges_and_the_default_keeps_up_with_supervised_training()
         X, y, classes = sample(seed, gap=1.0 + seed % 3)
         models = [RewriteClassifier(classes=range(3), **each).fit(X, y) for each in settings]
         scores.append([log_loss(classes[LABELS:], m.predict_proba(X[LABELS:])) for m in models])
-    supervised, default, forced = np.mean(scores, axis=0)
-    assert default <= 1.02 * supervised
-    assert forced <= 1.15 * supervised and models[2].coefficients_.sum() == pytest.approx(1)
+    supervised, default, iterative, forced = np.mean(scores, axis=0)
+    assert default <= 0.95 * supervised and iterative <= 1.02 * supervised
+    assert forced <= 1.15 * supervised and models[3].coefficients_.sum() == pytest.approx(1)
 
 
 def test_three_times_as_many_classes_as_labels_still_beat_guessing():
     # The labels separate, so the risk is nearly flat and a line search can overshoot without limit.
-    for seed in (2, 3, 5):
+    for seed, rule in [(2, "forecasts"), (2, "iterative"), (3, "iterative"), (5, "iterative")]:
         rng = np.random.default_rng(seed)
         classes = rng.integers(150, size=300)
         X = normalize(rng.normal(size=(150, 80))[classes] + 0.3 * rng.normal(size=(300, 80)))
-        model = RewriteClassifier(classes=range(150), step=1.0).fit(X, hide(classes, 50))
+        model = RewriteClassifier(None, rule, 1.0, classes=range(150)).fit(X, hide(classes, 50))
         assert model.coefficients_.any()
         assert log_loss(classes[50:], model.predict_proba(X[50:]), labels=range(150)) < np.log(150)
 
@@ -104,7 +151,9 @@ def test_doubt_about_the_class_prior_moves_the_coefficients():
     shares = np.array([0.6, 0.3, 0.1])
     X, _, y, _ = by_class(np.random.default_rng(4), shares, 20, POOL, width=WIDTH, gap=3.0)
     priors = ClassPrior.known(shares), ClassPrior.dirichlet(2 * shares)
-    sure, unsure = (RewriteClassifier(prior, step=1.0).fit(X, y).coefficients_ for prior in priors)
+    sure, unsure = (
+        RewriteClassifier(prior, "iterative", 1.0).fit(X, y).coefficients_ for prior in priors
+    )
     assert np.abs(unsure - sure).max() > 0.02
     assert all(-1e-9 <= each.sum() <= 1 and np.abs(each).max() <= 1 for each in (sure, unsure))
 
@@ -116,10 +165,11 @@ def test_a_pool_from_elsewhere_is_not_used():
     assert model.shift_.failed and not model.coefficients_.any()
 
 
-def test_a_neural_head_learns_what_a_linear_one_cannot():
+@pytest.mark.parametrize("rule", ["supervised", "forecasts"])
+def test_a_neural_head_learns_what_a_linear_one_cannot(rule):
     X = np.random.default_rng(5).normal(size=(500, 2))
     classes = 1 * (X[:, 0] * X[:, 1] > 0)
-    model = RewriteClassifier(hidden=8, coefficients="supervised").fit(X, hide(classes, 120))
+    model = RewriteClassifier(hidden=8, coefficients=rule).fit(X, hide(classes, 120))
     assert model.score(X[120:], classes[120:]) > 0.85
 
 

@@ -29,7 +29,7 @@ from trueup.storage import storable
 MAX_LABELS = 20_000
 _POOL_ROWS = 2048
 _FOLDS = 5
-_RULES = ("iterative", "equal_covariance", "supervised")
+_RULES = ("forecasts", "iterative", "equal_covariance", "supervised")
 
 
 @storable("rewrite_classifier")
@@ -41,11 +41,13 @@ class RewriteClassifier(ClassifierMixin, SavedEstimator):
     class_prior
         A `ClassPrior`, or shares that are known exactly. None takes the labels to be a random
         sample, so that their own counts give the shares.
-    coefficients : {"iterative", "equal_covariance", "supervised"}
-        "iterative" alternates between fitting the head and the error-minimising coefficients.
+    coefficients : {"forecasts", "iterative", "equal_covariance", "supervised"}
+        "forecasts" gives each row its own coefficients: its self-trained, cross-fitted class
+        probabilities. "iterative" has one for each class, and alternates between fitting the head
+        and the coefficients with the least error.
     step
-        How far to go from supervised training (0) to the coefficients (1). By default it is
-        chosen by cross-fitting, and stays at 0 unless the pool clearly helps.
+        How far to go from supervised training (0) to the coefficients (1). By default it is 1 for
+        "forecasts". Otherwise it is cross-fitted, and stays at 0 unless the pool clearly helps.
     hidden
         Hidden units beside the linear head; 0 for none.
     classes
@@ -60,6 +62,7 @@ class RewriteClassifier(ClassifierMixin, SavedEstimator):
     Attributes
     ----------
     classes_, coefficients_ : (classes,)
+        For "forecasts", the coefficients are their means over the pool.
     step_ : float
     shift_ : ShiftTest or None
         If it failed, the pool was not used.
@@ -68,7 +71,7 @@ class RewriteClassifier(ClassifierMixin, SavedEstimator):
     def __init__(
         self,
         class_prior: Any = None,
-        coefficients: str = "iterative",
+        coefficients: str = "forecasts",
         step: float | None = None,
         hidden: int = 0,
         classes: Any = None,
@@ -177,9 +180,9 @@ class RewriteClassifier(ClassifierMixin, SavedEstimator):
         """Whether the pool is large enough, and can be a mixture of the labelled classes."""
         self.shift_ = None
         labels = np.concatenate([data.classes[data.random], np.full(len(data.pool), -1)])
-        if len(np.unique(data.units[data.random])) < MIN_UNITS or not data.rows.size:
+        if len(np.unique(data.units[data.random])) < MIN_UNITS:
             return False
-        if not pool_can_help(labels >= 0, np.arange(len(labels))):
+        if not (pool_can_help(labels >= 0, np.arange(len(labels))) and np.ptp(data.pool, 0).any()):
             return False
         rows = np.vstack([data.rows[data.random], data.pool])
         features = summaries(rows, range(rows.shape[1]), "the covariates", most=12)

@@ -34,6 +34,8 @@ class Risk(NamedTuple):
     coefficients : (K,)
         Each within [-1, 1], with a sum in [0, 1].
     penalty
+    controls, pool_targets : (n, K), (m, K)
+        Weighted forecasts, whose loss is taken away on the labelled rows and added on the pool.
     """
 
     labelled: Floats
@@ -43,6 +45,8 @@ class Risk(NamedTuple):
     pool_weights: Floats
     coefficients: Floats
     penalty: float
+    controls: Floats
+    pool_targets: Floats
 
 
 def initial_weights(width: int, classes: int, hidden: int, rng: np.random.Generator) -> Weights:
@@ -65,33 +69,42 @@ def logits(weights: Weights, rows: Any) -> Any:
     return scores + hidden @ weights["outer"]
 
 
-def objective(weights: Weights, risk: Risk) -> Any:
-    """The penalised rewritten cross-entropy, which cannot fall below zero."""
+def objective(weights: Weights, risk: Risk, centre: Weights | None = None) -> Any:
+    """The rewritten cross-entropy, kept from falling below zero, and a pull towards ``centre``."""
     losses = -log_softmax(logits(weights, risk.labelled))
-    pool_losses = risk.pool_weights @ -log_softmax(logits(weights, risk.pool))
+    pool_losses = -log_softmax(logits(weights, risk.pool))
     own = (risk.random_targets * losses).sum(axis=0)
-    gap = pool_losses - risk.random_targets.sum(axis=1) @ losses
+    gap = risk.pool_weights @ pool_losses - risk.random_targets.sum(axis=1) @ losses
     # The pool's view of each class's part of the risk, which like the labels' cannot be negative.
-    from_pool = own + jnp.sign(risk.coefficients) * gap
-    from_pool = (from_pool + jnp.sqrt(from_pool**2 + _KINK_WIDTH**2)) / 2
+    from_pool = _positive_part(own + jnp.sign(risk.coefficients) * gap)
     random_share = (risk.targets * (risk.random_targets > 0)).sum()
     squares = sum(
-        (_INTERCEPT_PENALTY if name.endswith("intercept") else 1) * (value**2).sum()
+        (_INTERCEPT_PENALTY if name.endswith("intercept") else 1)
+        * ((value - (centre[name] if centre else 0)) ** 2).sum()
         for name, value in weights.items()
     )
-    return (
-        (risk.targets * losses).sum()
+    rewritten = (
+        ((risk.targets - risk.controls) * losses).sum()
+        + (risk.pool_targets * pool_losses).sum()
         + random_share * jnp.abs(risk.coefficients) @ (from_pool - own)
-        + risk.penalty / 2 * squares
     )
+    return jnp.maximum(rewritten, 0) + risk.penalty / 2 * squares
 
 
-def minimise(start: Weights, risk: Risk) -> Weights:
+def _positive_part(values: Any) -> Any:
+    return (values + jnp.sqrt(values**2 + _KINK_WIDTH**2)) / 2
+
+
+def minimise(start: Weights, risk: Risk, centre: Weights | None = None) -> Weights:
     """The weights that minimise `objective`, by L-BFGS from ``start``."""
-    if not risk.coefficients.any():
-        risk = risk._replace(pool=risk.pool[:1], pool_weights=risk.pool_weights[:1])
+    if not (risk.coefficients.any() or risk.pool_targets.any()):
+        unused = {
+            name: getattr(risk, name)[:1] for name in ("pool", "pool_weights", "pool_targets")
+        }
+        risk = risk._replace(**unused)
     single: list[Any] = [np.asarray(part, np.float32) for part in risk]
-    return {name: np.asarray(value) for name, value in _solver()(start, Risk(*single)).items()}
+    centre = centre or {name: np.zeros_like(value) for name, value in start.items()}
+    return jax.device_get(_solver()(start, Risk(*single), centre))
 
 
 def padded(values: Floats) -> Floats:
@@ -106,9 +119,9 @@ def padded(values: Floats) -> Floats:
 def _solver() -> Any:
     solver = optax.lbfgs(linesearch=optax.scale_by_backtracking_linesearch(20, store_grad=True))
 
-    def solve(start: Weights, risk: Risk) -> Weights:
+    def solve(start: Weights, risk: Risk, centre: Weights) -> Weights:
         def value_of(weights: Weights) -> Any:
-            return objective(weights, risk)
+            return objective(weights, risk, centre)
 
         first = value_of(start)
 

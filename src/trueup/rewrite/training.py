@@ -10,6 +10,7 @@ from trueup.errors import NumericalError
 from trueup.inference.coefficients import equal_covariance, shrunk
 from trueup.inference.moments import class_moments, unit_totals
 from trueup.rewrite.class_prior import ClassPrior
+from trueup.rewrite.forecasts import Cloud, Forecasts, forecasts
 from trueup.rewrite.head import Risk, Weights, logits, minimise, padded
 
 # Prior variances of a weight, for rows of unit mean squared length.
@@ -18,6 +19,8 @@ _ROUNDS = 2
 _STEPS = (0.25, 0.5, 1.0)
 # Leaving supervised training needs a held-out gain of this many standard errors.
 _EVIDENCE = 1.0
+# Prior variances for centred rows: of the head that copies the forecasts, and of a move from it.
+_COPY_VARIANCE, _DEPARTURE_VARIANCE = 200.0, 0.5
 
 
 @dataclass(frozen=True)
@@ -51,7 +54,13 @@ class TrainingSet:
             padded(np.full(len(self.pool), 1 / max(len(self.pool), 1))),
             coefficients,
             penalty,
+            padded(np.zeros(one_hot.shape)),
+            padded(np.zeros((len(self.pool), len(coefficients)))),
         )
+
+    def penalty(self, used: Bools, variance: float) -> float:
+        """What a prior variance of the weights comes to, beside the mean loss of these rows."""
+        return float(np.sum(self.weights(used) ** 2) or 1.0) / variance
 
 
 @dataclass(frozen=True)
@@ -68,9 +77,11 @@ class Trial:
 def train(
     data: TrainingSet, start: Weights, rule: str, step: float | None
 ) -> tuple[Weights, Trial]:
-    """The trained head, and the setting behind it. ``step=None`` is chosen by cross-fitting."""
+    """The trained head, and its setting. A missing ``step`` is as `RewriteClassifier`'s."""
     best = supervised = _best_supervised(data, start)
-    if rule != "supervised":
+    if rule == "forecasts" and step != 0:
+        return _from_forecasts(data, supervised, step or 1.0)
+    if rule in ("iterative", "equal_covariance"):
         full = _full_rewrite(data, supervised, rule)
         trials = [
             replace(_trial(data, size * full, supervised.variance, supervised.heads), step=size)
@@ -86,8 +97,39 @@ def train(
 def _fit(
     data: TrainingSet, used: Bools, coefficients: Floats, variance: float, start: Weights
 ) -> Weights:
-    penalty = float(np.sum(data.weights(used) ** 2) or 1.0) / variance
-    head = minimise(start, data.risk(used, coefficients, penalty))
+    return _checked(minimise(start, data.risk(used, coefficients, data.penalty(used, variance))))
+
+
+def _from_forecasts(data: TrainingSet, supervised: Trial, step: float) -> tuple[Weights, Trial]:
+    """Minimise the risk that the forecasts control, under a prior about a head that copies them."""
+    rows = np.vstack([data.rows, data.pool])
+    by_fold = np.array([logits(head, rows) for head in supervised.heads])
+    cloud = Cloud.of(data.rows, data.pool)
+    found = forecasts(cloud, by_fold, data.classes, data.folds, data.random, data.prior)
+    everything = np.ones(len(data.rows), dtype=bool)
+    plain = data.risk(
+        everything, supervised.coefficients, data.penalty(everything, supervised.variance)
+    )
+    unit = data.pool.var(axis=0).sum() / len(data.rows)
+    copying = plain._replace(
+        targets=0 * plain.targets,
+        pool_targets=padded(found.pool / len(data.pool)),
+        penalty=unit / _COPY_VARIANCE,
+    )
+    centre = {name: step * value for name, value in minimise(supervised.heads[0], copying).items()}
+    # The labelled rows show the forecasts' mean loss too, so the pool has only its share.
+    size = step * len(data.pool) / (len(data.pool) + data.random.sum())
+    size *= data.weights(everything)[data.random].sum()
+    rewritten = plain._replace(
+        controls=padded(size * data.weights(data.random)[:, None] * found.held_out),
+        pool_targets=size * copying.pool_targets,
+        penalty=plain.penalty ** (1 - step) * (unit / _DEPARTURE_VARIANCE) ** step,
+    )
+    trial = replace(supervised, coefficients=size * found.pool.mean(axis=0), step=step)
+    return _checked(minimise(centre, rewritten, centre)), trial
+
+
+def _checked(head: Weights) -> Weights:
     if not all(np.isfinite(value).all() for value in head.values()):
         raise NumericalError("Training the head failed. Look for extreme values in X.")
     return head
