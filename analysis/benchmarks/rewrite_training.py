@@ -13,9 +13,7 @@ SIZES, TESTS = (50, 200), 2000
 SETTINGS: dict[str, dict[str, Any]] = {
     "supervised": {"coefficients": "supervised"},
     "default": {},
-    "iterative, full step": {"step": 1.0},
-    "equal covariance": {"coefficients": "equal_covariance"},
-    "equal covariance, full step": {"coefficients": "equal_covariance", "step": 1.0},
+    "iterative": {"coefficients": "iterative"},
 }
 
 

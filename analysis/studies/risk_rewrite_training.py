@@ -15,11 +15,11 @@ from analysis.harness import Pool, Records
 POOLS, SEEDS, EACH, POOL, WIDTH = ("sms_spam", "ag_news", "tweet_emotion"), 30, 15, 1000, 64
 # The largest class's share over the smallest's.
 IMBALANCES = {"balanced": 1, "mild": 3, "severe": 20}
-FULL, PEERS_START = "rewrite, full step", "the peers' supervised head"
+FULL, PEERS_START = "class coefficients, full step", "the peers' supervised head"
 REWRITES = {
     "supervised": {"coefficients": "supervised"},
     "trueup": {},
-    FULL: {"step": 1.0},
+    FULL: {"coefficients": "iterative", "step": 1.0},
     "equal covariance, full step": {"coefficients": "equal_covariance", "step": 1.0},
 }
 PEERS = {"pseudo-labelling": peers.pseudo_labels, "VAT": peers.virtual_adversary}
@@ -162,8 +162,9 @@ All other rows are the test, weighted to those shares. Seeds are {runs.seed.min(
 {runs.seed.max()}, and ± is a standard error over them. A cell is one data set at one imbalance;
 better, worse, ahead and behind mean by two standard errors of the paired difference.
 
-trueup is `RewriteClassifier` with its defaults, which cross-validate the step away from supervised
-training. Pseudo-labelling and VAT start from a supervised head of their own, and cross-validate by
+trueup is `RewriteClassifier` with its defaults, which take the pool's forecasts as controls. The
+two methods with a full step have one coefficient for each class instead.
+Pseudo-labelling and VAT start from a supervised head of their own, and cross-validate by
 log loss among it and the thresholds {peers.THRESHOLDS} or the radii {peers.RADII}. "Fixed" takes
 the middle value. Both were designed for deep networks, which this study does not test.
 

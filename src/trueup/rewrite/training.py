@@ -10,7 +10,7 @@ from trueup.errors import NumericalError
 from trueup.inference.coefficients import equal_covariance, shrunk
 from trueup.inference.moments import class_moments, unit_totals
 from trueup.rewrite.class_prior import ClassPrior
-from trueup.rewrite.forecasts import Cloud, Forecasts, forecasts
+from trueup.rewrite.forecasts import Cloud, forecasts
 from trueup.rewrite.head import Risk, Weights, logits, minimise, padded
 
 # Prior variances of a weight, for rows of unit mean squared length.
