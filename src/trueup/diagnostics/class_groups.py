@@ -82,13 +82,15 @@ def black_box_groups(
 def class_prior_tree(prior: ClassPrior, count: int, rng: np.random.Generator) -> Any:
     """A stated prior has seen no data: its posterior is its prior, and it has no likelihood."""
     names = list(prior.to_frame().index)
-    if prior.source is not None:
+    if prior.source and prior.source.confusion is not None:
         return _estimated_tree(prior, prior.source, names, rng)
     shares = prior.sample(count, rng) if prior.draws is None else prior.draws
     groups: Groups = {"posterior": {"share": shares}, "prior": {"share": shares}}
-    if prior.concentration is not None:
-        groups["log_prior"] = {"share_prior": _log_dirichlet(shares, prior.concentration)}
-    chains = nuts.CHAINS if prior.draws is None else 1
+    if prior.source:
+        groups["prior"] = {"share": rng.dirichlet(prior.source.concentration, len(shares))}
+    if (concentration := (prior.source or prior).concentration) is not None:
+        groups["log_prior"] = {"share_prior": _log_dirichlet(shares, concentration)}
+    chains = nuts.CHAINS if prior.draws is None or prior.source else 1
     return as_tree(groups, chains, {"share": ["class"]}, {"class": names})
 
 
@@ -96,7 +98,7 @@ def _estimated_tree(
     prior: ClassPrior, source: PriorSource, names: list[Any], rng: np.random.Generator
 ) -> Any:
     """Each label observes f0's verdict given its class, and its class too if drawn at random."""
-    shares, confusion = np.asarray(prior.draws), source.confusion
+    shares, confusion = np.asarray(prior.draws), np.asarray(source.confusion)
     verdicts: list[Any] = list(names)
     if (source.predicted < 0).any():
         silent = np.maximum(1 - confusion.sum(axis=2, keepdims=True), 1e-300)
@@ -120,7 +122,7 @@ def _estimated_tree(
             "share_prior": _log_dirichlet(shares, source.concentration),
             "confusion_prior": _log_dirichlet(confusion, cells).sum(axis=1),
         },
-        "sample_stats": {"diverging": source.diverging.ravel()},
+        "sample_stats": {"diverging": np.ravel(source.diverging)},
         "prior": {"share": rng.dirichlet(source.concentration, len(shares)), "confusion": before},
         "prior_predictive": {"verdict": draw_classes(before[:, classes], rng)},
         "observed_data": {"verdict": said},
@@ -129,7 +131,7 @@ def _estimated_tree(
     dims = {"share": ["class"], "confusion": ["class", "predicted"], "pool_verdicts": ["predicted"]}
     dims |= {"verdict": ["label"], "label_class": ["label"]}
     coords = {"class": names, "predicted": verdicts, "label": rows}
-    return as_tree(groups, len(source.diverging), dims, coords)
+    return as_tree(groups, nuts.CHAINS, dims, coords)
 
 
 def _log_dirichlet(shares: Floats, concentration: Floats) -> Floats:

@@ -50,6 +50,8 @@ class Comparison(Result):
         For regression, the share of those labels inside their intervals.
     sets
         For classes, the (n, classes) sets that cover on average, and those that cover each class.
+    weights : (n,)
+        What each label weighs, if they were drawn by class.
     """
 
     method: str
@@ -61,6 +63,7 @@ class Comparison(Result):
     scores: tuple[Score, ...]
     coverage: float | None = None
     sets: tuple[Bools, ...] = ()
+    weights: Floats | None = None
 
     def headline(self) -> str:
         score = self.scores[0]
@@ -80,12 +83,13 @@ class Comparison(Result):
         For each kind of set, it also has the share of them that are covered, and their mean size.
         """
         count = len(classes)
+        weights = np.ones(len(self.labels)) if self.weights is None else self.weights
         columns = {"class": classes, "labels": np.bincount(self.labels, minlength=count)}
         for name, probabilities in (("f0", self.f0), ("corrected", self.corrected)):
             verdicts = probabilities.argmax(axis=1)
-            right = np.bincount(self.labels[verdicts == self.labels], minlength=count)
+            right = np.bincount(self.labels, weights * (verdicts == self.labels), count)
             for metric, among in (("recall", self.labels), ("precision", verdicts)):
-                total = np.bincount(among, minlength=count)
+                total = np.bincount(among, weights, count)
                 columns[f"{metric}_{name}"] = right / np.where(total > 0, total, np.nan)
         labels = np.where(columns["labels"] > 0, columns["labels"], np.nan)
         for kind, sets in zip(("set", "class_set"), self.sets, strict=False):
@@ -130,9 +134,17 @@ def compare_regression(
 
 
 def compare_classification(
-    sample: Sample, model: SelectiveClassifier, level: float, seed: int
+    sample: Sample,
+    model: SelectiveClassifier,
+    level: float,
+    seed: int,
+    shares: Floats | None = None,
+    costs: Floats | None = None,
 ) -> Comparison | None:
-    """Score the labels out of fold, and any that did not train as they are predicted."""
+    """Score the labels out of fold, and any that did not train as they are predicted.
+
+    Labels drawn by class are weighted to the pool's ``shares``. ``costs`` is (verdicts, labels).
+    """
     classifier = model.classifier_
     labels, f0 = sample.labels, sample.f0
     corrected, trained = np.full(f0.shape, np.nan), model.trained_
@@ -151,12 +163,18 @@ def compare_classification(
         "log loss": -np.log(np.maximum(given, SMALLEST_PROBABILITY)),
         "Brier score": (both**2).sum(axis=2) - 2 * given + 1,
     }
-    scores = tuple(_score(name, loss, blocks, level, seed) for name, loss in losses.items())
+    if costs is not None:
+        losses["cost"] = costs[both.argmax(axis=2), labels]
+    weights = None if shares is None else shares[labels] / np.bincount(labels)[labels] + 1e-300
+    scores = tuple(
+        _score(name, loss, blocks, level, seed, weights=weights) for name, loss in losses.items()
+    )
     method = "cross-validation" if sample.times is None else "forward in time"
     if not trained[rows].all():
         method = f"the audit's labels and {method}" if trained[rows].any() else "the audit's labels"
+    method += "" if shares is None else ", weighted by the class prior"
     sets = tuple(sets_at(both[1], classifier.set_cuts(level, each)) for each in (False, True))
-    return Comparison(method, level, rows, labels, both[0], both[1], scores, sets=sets)
+    return Comparison(method, level, rows, labels, both[0], both[1], scores, None, sets, weights)
 
 
 def _splits(known: Sample, rng: np.random.Generator) -> tuple[list[Split], str]:
@@ -175,10 +193,12 @@ def _score(
     level: float,
     seed: int,
     link: Callable[[Any], Any] = np.asarray,
+    weights: Floats | None = None,
 ) -> Score:
     """``losses`` is (2, n), f0's first. The interval is a bootstrap over independent blocks."""
     blocks = np.unique(blocks, return_inverse=True)[1]
-    totals = np.stack([np.bincount(blocks, part) for part in (*losses, None)], axis=1)
+    weights = np.ones(len(blocks)) if weights is None else weights
+    totals = np.stack([np.bincount(blocks, part) for part in (*losses * weights, weights)], axis=1)
     low = high = np.nan
     if len(totals) >= MIN_UNITS:
         rng, sums = np.random.default_rng(seed), np.empty((3, _RESAMPLES))
@@ -188,5 +208,5 @@ def _score(
         before, after, count = sums
         changes = link(after / count) - link(before / count)
         low, high = np.quantile(changes, [(1 - level) / 2, (1 + level) / 2])
-    before, after = link(losses.mean(axis=1))
+    before, after = link(np.average(losses, axis=1, weights=weights))
     return Score(metric, float(before), float(after), (float(low), float(high)))

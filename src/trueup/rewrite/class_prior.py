@@ -34,17 +34,27 @@ class PriorSource:
     confusion : (draws, K, K)
         Posterior draws of P(f0 favours j | class i).
     diverging : (chains, draws per chain)
+        Like `confusion`, None if the evidence was `forecasts` and not verdicts.
     confusion_strength, sampling
         The settings of `estimate_class_prior`.
+    forecasts : (rows, K) or None
     """
 
     labels: Ints
     predicted: Ints
     concentration: Floats
-    confusion: Floats
-    diverging: np.ndarray
+    confusion: Floats | None
+    diverging: np.ndarray | None
     confusion_strength: float
     sampling: str
+    forecasts: Floats | None = None
+
+    @property
+    def evidence(self) -> Floats:
+        """(rows, K) what was read from each row."""
+        if self.forecasts is not None:
+            return self.forecasts
+        return 1.0 * (self.predicted[:, None] == np.arange(len(self.concentration)))
 
 
 @storable("class_prior")
@@ -125,12 +135,11 @@ class ClassPrior(Result):
         return ClassPrior.dirichlet(self.concentration + counts)
 
     def to_arviz(self) -> Any:
-        """The draws as an ``xarray.DataTree``, with f0's confusion if the prior was estimated."""
+        """The draws as an ``xarray.DataTree``, with f0's confusion if its verdicts were used."""
         shares = self.sample(1000) if self.draws is None else self.draws
         groups = {"posterior": {"share": shares[None]}}
-        if self.source is not None:
-            chains = self.source.diverging.shape
-            confusion = self.source.confusion
+        if self.source and (confusion := self.source.confusion) is not None:
+            chains = np.shape(self.source.diverging)
             groups["posterior"] = {
                 "share": shares.reshape(*chains, -1),
                 "confusion": confusion.reshape(*chains, *confusion.shape[1:]),

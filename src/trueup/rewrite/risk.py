@@ -1,6 +1,6 @@
 """`estimate_risk`: the mean of any loss, from a few labels and the pool."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -18,14 +18,19 @@ from trueup.inference.coefficients import (
 )
 from trueup.inference.design import Design
 from trueup.inference.estimates import RiskEstimate, describe, narrower, with_notes
-from trueup.inference.moments import class_moments, unit_totals
-from trueup.inference.solve import MeanLoss, Outcomes, mean_loss, pool_can_help, solve
+from trueup.inference.moments import class_moments
+from trueup.inference.solve import MeanLoss, mean_loss, pool_can_help, solve
 from trueup.inputs.black_box import BlackBoxOutput
 from trueup.inputs.classes import ClassData, read_classes
 from trueup.inputs.rows import aligned, as_frame, check_share, is_positions
+from trueup.rewrite.by_class import Weighting, coefficient_spread, thin_classes_note
 from trueup.rewrite.class_prior import ClassPrior, check_sampling, for_classes
 
 RULES = ("optimal", "supervised", "pnu", "equal_covariance", "known_prior")
+_NOT_RANDOM = (
+    "The labels do not look like a random sample, so they are taken as drawn class by class and "
+    "the class shares come from the class prior."
+)
 
 
 def estimate_risk(
@@ -69,11 +74,11 @@ def estimate_risk(
     names = tuple(f"loss if {name}" for name in data.classes)
     stated = None if class_prior is None else for_classes(class_prior, data.encoder)
     shift, is_random = _test_shift(matrix, labels, stated)
-    weighting = _weighting(stated, labels, count, sampling == "random" and is_random)
+    weighting = Weighting.of(stated, labels, count, sampling == "random" and is_random)
 
     controls = matrix
-    if weighting.verdicts is not None:
-        controls = np.hstack([matrix, weighting.verdicts * (observed.std() or np.ptp(matrix))])
+    if weighting.evidence is not None:
+        controls = np.hstack([matrix, weighting.evidence * (observed.std() or np.ptp(matrix))])
         names += tuple(f"f0 favours its class {column}" for column in range(count))
     if not pool_can_help(labelled, units):
         controls, names = controls[:, :0], ()
@@ -84,8 +89,7 @@ def estimate_risk(
         seen = matrix[units, labels]
         estimand = mean_loss(Design.equal(labelled), units, seen, scaled, matrix, limits)
     else:
-        outcomes = Outcomes.of(matrix, controls)
-        estimand = _class_estimand(observed, controls, labels, weighting, outcomes, limits)
+        estimand = weighting.mean_loss(matrix, controls, labels, limits)
 
     solution = supervised = solve(estimand, estimand.supervised(), level)
     fit = _coefficients(coefficients, estimand, weighting.prior, labels)
@@ -99,45 +103,10 @@ def estimate_risk(
     )
     if stated is None:
         return estimate
-    spread = _spread(solution.coefficients, labels[labelled], stated)
-    notes = _prior_notes(stated, data, sampling == "random" and not is_random)
+    spread = coefficient_spread(solution.coefficients, labels[labelled], stated)
+    notes = [_NOT_RANDOM] * (sampling == "random" and not is_random)
+    notes += thin_classes_note(stated, labels)
     return with_notes(replace(estimate, coefficient_spread=spread), *notes)
-
-
-@dataclass(frozen=True)
-class _Weighting:
-    """The prior that weights the classes, and what else the pool says about their shares."""
-
-    prior: ClassPrior
-    squared_shares: Floats
-    verdicts: Floats | None = None
-
-
-def _weighting(stated: ClassPrior | None, labels: Ints, count: int, is_random: bool) -> _Weighting:
-    counts = np.bincount(labels[labels >= 0], minlength=count)
-    source = stated and stated.source
-    if stated is None:
-        prior = ClassPrior.known(counts / counts.sum())
-    elif source and np.array_equal(source.labels, labels):
-        # The prior was estimated from these very rows. To count them once, go back to what was
-        # believed before, and let f0's verdicts carry the same information as controls.
-        before = ClassPrior.dirichlet(source.concentration)
-        verdicts = (source.predicted[:, None] == np.arange(count)).astype(float)
-        if is_random:
-            before = before.given_counts(counts)
-            return _Weighting(before, before.squared_shares, verdicts)
-        # Coefficients fitted under the earlier doubt leave the estimate insensitive to the mean.
-        return _Weighting(
-            ClassPrior(stated.mean, before.covariance), stated.squared_shares, verdicts
-        )
-    elif source and np.array_equal(np.sort(source.labels), np.sort(labels)):
-        raise InputError(
-            "The class prior seems to be estimated from these rows in another order. Pass the "
-            "rows to estimate_class_prior and estimate_risk in one order, so they count once."
-        )
-    else:
-        prior = stated.given_counts(counts) if is_random else stated
-    return _Weighting(prior, prior.squared_shares)
 
 
 def _read(losses: Any, y: Any, classes: Any) -> tuple[Floats, ClassData]:
@@ -199,28 +168,6 @@ def _test_shift(
     return mixture, fits and not at_random.failed
 
 
-def _class_estimand(
-    observed: Floats,
-    controls: Floats,
-    labels: Ints,
-    weighting: _Weighting,
-    outcomes: Outcomes,
-    limits: tuple[float, float],
-) -> MeanLoss:
-    prior, labelled = weighting.prior, labels >= 0
-    weights = prior.mean / np.maximum(np.bincount(labels[labelled], minlength=len(prior.mean)), 1)
-    return MeanLoss(
-        class_moments(
-            observed, controls, labels, prior.mean, prior.covariance, weighting.squared_shares
-        ),
-        np.column_stack([observed, controls[labelled]]),
-        outcomes,
-        limits,
-        row_weight=float(weights.max()),
-        strata=(labels[labelled], weights),
-    )
-
-
 def _coefficients(rule: Any, estimand: MeanLoss, prior: ClassPrior, labels: Ints) -> Coefficients:
     count, moments = len(prior.mean), estimand.moments
     named = isinstance(rule, str)
@@ -253,27 +200,3 @@ def _coefficients(rule: Any, estimand: MeanLoss, prior: ClassPrior, labels: Ints
         case _:
             value = np.asarray(rule, dtype=float)
     return Coefficients.fixed(np.pad(value, (0, len(moments.gap) - count)), estimand.units)
-
-
-def _spread(fit: Coefficients, classes: Ints, prior: ClassPrior) -> Floats:
-    """The coefficients' posterior spread, to first order, over label weights and class shares."""
-    squares = prior.sample(1000) ** 2
-    changes = squares / np.maximum(squares.mean(axis=0), 1e-300)
-    from_shares = changes @ unit_totals(fit.influence, classes, len(prior.mean))
-    return np.sqrt((fit.influence**2).sum(axis=0) + from_shares.var(axis=0))
-
-
-def _prior_notes(prior: ClassPrior, data: ClassData, seems_by_class: bool) -> list[str]:
-    notes = []
-    if seems_by_class:
-        notes.append(
-            "The labels do not look like a random sample, so they are taken as drawn class by "
-            "class and the class shares come from the class prior."
-        )
-    thin = np.bincount(data.labels[data.labelled], minlength=len(prior.mean)) < 2
-    if prior.mean[thin].sum() > 0:
-        notes.append(
-            f"{thin.sum()} class(es), {prior.mean[thin].sum():.1%} of the pool, have under two "
-            "labels and are assumed to resemble the others."
-        )
-    return notes
