@@ -51,6 +51,11 @@ Versus = Annotated[list[str] | None, _column("Further black boxes, to compare f0
 Groups = Annotated[str | None, _column("Rows of one group are not independent.")]
 Chosen = Annotated[str | None, _column("True for labels not drawn at random.")]
 Classes = Annotated[str | None, typer.Option(help="The class of each f0 column: a,b,c.")]
+Shares = Annotated[
+    str | None,
+    typer.Option(help="For labels drawn by class: a=0.8,b=0.2, counts as a=80,b=20, or estimate."),
+]
+Costs = Annotated[Path | None, typer.Option(help="A table of costs: verdicts down, labels across.")]
 Categorical = Annotated[list[str] | None, _column("Numbers that are category codes.")]
 Dropped = Annotated[list[str] | None, _column("Columns to ignore.")]
 Embeddings = Annotated[Path | None, typer.Option(help="A .npy array with one row per table row.")]
@@ -105,6 +110,10 @@ def _by_class(text: str | None, option: str) -> Any:
     if len(found) < len(pairs):
         raise InputError(f"{option} takes CLASS=NUMBER,... with each class once, not {text!r}.")
     return found
+
+
+def _class_prior(text: str | None) -> Any:
+    return _by_class(text, "--class-prior") if text and "=" in text else text
 
 
 @contextmanager
@@ -184,6 +193,8 @@ def run(
     certify: Annotated[
         bool, typer.Option("--certify", help="Mark the rows whose label the anchors force.")
     ] = False,
+    class_prior: Shares = None,
+    costs: Costs = None,
     confidence: Annotated[float, typer.Option(help="That --max-error holds.")] = 0.9,
     missing: Missing = None,
     versus: Versus = None,
@@ -200,6 +211,7 @@ def run(
             "threshold": _threshold(threshold),
             "max_error": _by_class(max_error, "--max-error"),
             "min_recall": _by_class(min_recall, "--min-recall"),
+            "class_prior": _class_prior(class_prior),
             "bounds": bounds_from(bounds),
             "trials": int(trials) if trials and trials.isdigit() else trials,
             "prior": prior_from(*map(arguments.pop, ("prior_size", "prior_noise", "term"))),
@@ -264,6 +276,8 @@ def evaluate(
     time: Annotated[str | None, _column("When each row was observed.")] = None,
     probability: Annotated[str | None, _column("Each row's chance of being labelled.")] = None,
     strata: Annotated[str | None, _column("Parts that were sampled at their own rates.")] = None,
+    class_prior: Shares = None,
+    costs: Costs = None,
     chosen: Chosen = None,
     categorical: Categorical = None,
     drop: Dropped = None,
@@ -279,6 +293,7 @@ def evaluate(
     del arguments["metric"], arguments["seed"]
     metrics = metric and ",".join(metric).split(",")
     with _plain_errors():
+        arguments["class_prior"] = _class_prior(class_prior)
         found, threshold = evaluate_table(**arguments, metrics=metrics, random_state=seed)
     typer.echo(f"{in_words(found)}\n\nReport: {out / 'report.html'}")
     if threshold:

@@ -194,7 +194,7 @@ def evaluate_all(
 
 @small_matrices()
 def estimates_of(
-    sample: Sample, metrics: Sequence[str], level: float, random_state: int | None
+    sample: Sample, metrics: Sequence[Metric], level: float, random_state: int | None
 ) -> tuple[Estimates, Estimates | None]:
     """For inputs that have been read: f0's figures, and its first less each other black box's."""
     estimation = Estimation.of(sample, level, random_state)

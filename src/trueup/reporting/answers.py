@@ -1,15 +1,18 @@
 """A run's findings in plain words."""
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
 from trueup.diagnostics.comparison import Score
 from trueup.inference.estimates import NOTICEABLE_GAIN, RiskEstimate
 from trueup.reporting.acceptance import accepted_in_words, forced_in_words
+from trueup.reporting.class_priors import cost_in_words, shares_in_words
 from trueup.reporting.findings import Answer, Run
 from trueup.reporting.numbers import number, percent
 from trueup.residual.gate import MIN_UNITS
+from trueup.rewrite.findings import ClassEstimates
 
 _FEW_LABELS = 100
 
@@ -22,6 +25,7 @@ def answers(run: Run) -> tuple[Answer, ...]:
         Answer(first[0], *_verdict(run)),
         Answer(first[1], *_gain(run)),
         Answer("How good is the model?", *_quality(run)),
+        *_shares_and_cost(run),
         *(_against_rival(run, found) for found in run.versus or ()),
         Answer("Which rows can I accept?", *_acceptance(run)),
         *_forced(run),
@@ -174,6 +178,13 @@ def _acceptance(run: Run) -> tuple[str, str]:
             detail += f" They held {run.comparison.coverage:.0%} of the held-out labels."
         return f"Each has a {run.level:.0%} interval", detail
     return accepted_in_words(guarantee, run.tolerance)
+
+
+def _shares_and_cost(run: Run) -> Iterator[Answer]:
+    if isinstance(run.estimates, ClassEstimates):
+        yield Answer("How common is each class?", *shares_in_words(run.estimates.prior))
+    for cost in (each for each in run.estimates or () if each.metric == "cost"):
+        yield Answer("What do f0's errors cost?", *cost_in_words(cost, run.comparison))
 
 
 def _forced(run: Run) -> list[Answer]:

@@ -10,6 +10,7 @@ from scipy.stats import binom
 from trueup.arrays import Ints
 from trueup.reporting.findings import Check, Run
 from trueup.results import sentence
+from trueup.rewrite.findings import ClassEstimates
 
 _MOST_ROWS = 10
 _SURPRISING_ERROR = 3.5
@@ -31,6 +32,8 @@ def _sampling_checks(run: Run) -> Iterator[Check]:
         yield Check("The counts of rows are the whole table's", None, finding)
 
     random = "The labels are a random sample of the rows"
+    if isinstance(run.estimates, ClassEstimates):
+        random = "The pool is a mixture of the labelled classes, as the class prior allows"
     shift = next((each.shift for each in run.estimates or () if each.shift), None)
     if shift:
         yield Check(random, not shift.failed, sentence(shift.headline()))

@@ -15,10 +15,12 @@ from trueup.inference.comparisons import difference
 from trueup.inference.design import TABLE
 from trueup.inference.estimates import NOTICEABLE_GAIN, RiskEstimate
 from trueup.inference.regression import Regression
+from trueup.reporting.class_priors import class_prior_data
 from trueup.reporting.documents import SCHEMA_VERSION, estimate_entry, plain, versions
 from trueup.reporting.forests import Forest, forest
 from trueup.reporting.numbers import is_rate, with_interval, writer
 from trueup.reporting.roles import table_roles
+from trueup.rewrite.findings import ClassEstimates
 
 _MOST_FOR_ALL_PAIRS = 8
 _MOST_LINES = 20
@@ -132,6 +134,7 @@ def evaluation_summary(found: Estimates, threshold: Threshold | None = None) -> 
             for first, second, gap in each.differences
         ],
         "agreement": [] if found.agreement is None else found.agreement,
+        "class_prior": class_prior_data(found),
         "threshold": threshold and asdict(threshold) | {"passed": not threshold.failures},
         "provenance": {"versions": versions()},
     }
@@ -191,7 +194,12 @@ def methods(found: Estimates) -> str:
         if about is None
         else f"Of {about.rows:,} rows, {about.labels:,} were labelled. They were"
     )
-    if any(each.controls for each in found):
+    if isinstance(found, ClassEstimates):
+        used += (
+            f" drawn class by class, and weighted by class shares that were {found.prior.origin}. "
+            "The other rows entered through a rewrite of the risk that allows for doubt about them."
+        )
+    elif any(each.controls for each in found):
         used += (
             " combined with cross-fitted forecasts of the other rows' labels by prediction-powered "
             "inference (an augmented inverse-probability estimator), which is consistent however "

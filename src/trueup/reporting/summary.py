@@ -9,6 +9,7 @@ from trueup.inference.collection import Estimates
 from trueup.inference.estimates import RiskEstimate
 from trueup.reporting.acceptance import certification_data, guarantee_data
 from trueup.reporting.checks import second_look
+from trueup.reporting.class_priors import class_prior_data
 from trueup.reporting.documents import SCHEMA_VERSION, estimate_entry, plain, versions
 from trueup.reporting.evaluation import evaluation_summary
 from trueup.reporting.findings import Run
@@ -40,6 +41,7 @@ def summary(run: Run | Estimates | RiskEstimate) -> dict[str, Any]:
         "estimates": [estimate_entry(estimate) for estimate in run.estimates or ()],
         "versus": [estimate_entry(estimate) for estimate in run.versus or ()],
         "agreement": [] if run.agreement is None else run.agreement,
+        "class_prior": class_prior_data(run.estimates),
         "guarantee": guarantee_data(guarantee, run.tolerance),
         "certificates": certification_data(run.certificates),
         "checks": [asdict(check) for check in run.checks],

@@ -21,6 +21,7 @@ from trueup.reporting.documents import as_json
 from trueup.reporting.evaluation import Threshold, evaluation_summary
 from trueup.reporting.page import render_evaluation
 from trueup.storage import replacing_together
+from trueup.workflow.class_priors import evaluate_classes
 from trueup.workflow.labels import Labels, blanks_of, target_column, task_of_raters
 from trueup.workflow.outputs import protect_inputs
 from trueup.workflow.source import Source
@@ -43,11 +44,13 @@ def evaluate_table(
     at_least: float | None,
     at_most: float | None,
     scheduler: Any,
+    class_prior: Any = None,
+    costs: Path | None = None,
     **settings: Any,
 ) -> tuple[Estimates, Threshold | None]:
     """Write both files. ``settings`` are `evaluate_all`'s, with columns as lists or patterns."""
     for name in OUTPUTS:
-        protect_inputs(out / name, table, embeddings, *labels)
+        protect_inputs(out / name, table, embeddings, costs, *labels)
     if out.is_file() or (out / "model").exists():
         raise InputError(f"{out} is a file, or holds the results of a run. Choose another out=.")
     if formula is None and family is not None:
@@ -66,7 +69,13 @@ def evaluate_table(
         else:
             X = typed_table(pool.source) if pool.origin else pool
             y, raters = _one_or_list(find_columns(target, pool.columns)), None
-        if formula is None:
+        if class_prior is not None or costs is not None:
+            if formula is not None:
+                raise InputError(
+                    "formula= goes with neither class_prior= nor costs=. Leave it out."
+                )
+            found = evaluate_classes(X, y, class_prior, costs, **settings)
+        elif formula is None:
             found = evaluate_all(X, y, **settings)
         else:
             found = _regress(formula, X, y, family, settings)

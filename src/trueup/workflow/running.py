@@ -15,6 +15,7 @@ from trueup.diagnostics.comparison import compare_classification, compare_regres
 from trueup.errors import InputError
 from trueup.inference.design import with_implied_draws
 from trueup.inference.evaluation import estimates_of
+from trueup.inference.metrics import Metric
 from trueup.inputs.missing import Missing, declared_codes
 from trueup.inputs.outcomes import REGRESSION
 from trueup.inputs.reading import Reading
@@ -39,7 +40,9 @@ from trueup.selective.promise import ByClass
 from trueup.selective.regressor import SelectiveRegressor
 from trueup.sheet import LABEL
 from trueup.storage import PathLike, replacing_together
+from trueup.workflow.class_priors import estimates_by_class, is_drawn_by_class, stated_prior
 from trueup.workflow.columns import ACCEPTED, contradicted, corrector_of, row_columns
+from trueup.workflow.costs import Costs
 from trueup.workflow.forecasts import Forecasts
 from trueup.workflow.labels import Labels, blanks_of, listed_sheets, task_of_raters
 from trueup.workflow.outputs import protect_inputs, protect_run, refuse_own_columns
@@ -88,6 +91,8 @@ def run(
     min_recall: float | ByClass | None = None,
     tolerance: float | None = None,
     certify: bool = False,
+    class_prior: Any = None,
+    costs: Any = None,
     missing: Missing = None,
     versus: Names = None,
     seed: int = 0,
@@ -128,6 +133,11 @@ def run(
         For regression: accept the rows that an audit shows to be within this of their labels.
     certify
         For classes: mark the rows whose label is forced, with the anchor that forces each.
+    class_prior
+        For labels drawn class by class: the pool's shares, counts from a random sample, a
+        `ClassPrior`, or "estimate". If the labels' counts show a quota, it is estimated unasked.
+    costs
+        What each verdict (down) costs under each label (across), as a table or its file.
     noise, bounds, period, sample_weight, trials, censored
         As for `ResidualRegressor` and its ``fit``; the last three name columns. Any of them makes
         the task regression.
@@ -162,7 +172,7 @@ def run(
         if Path(out).is_file():
             raise InputError(f"{out} is a file, but out= takes a folder.")
         for name in OUTPUTS:
-            protect_inputs(Path(out) / name, table, embeddings, *sheets)
+            protect_inputs(Path(out) / name, table, embeddings, costs, *sheets)
         protect_run(Path(out) / "predictions.csv", Path(out) / "summary.json")
     with connected(scheduler, verbose) as runner:
         pool = open_table(
@@ -210,12 +220,15 @@ def run(
                 "exceeds": forecasts.exceeds or None,
             }
         model = _model(problem, shared, for_numbers, for_classes)
+        prices = None if costs is None else Costs.read(costs, problem)
+        if is_drawn_by_class(problem, class_prior):
+            model.set_params(sampling="by_class", class_prior=stated_prior(class_prior, problem))
         if verbose:
             own = model.regressor if isinstance(model, SelectiveRegressor) else model
             outcome = own.outcome_of(problem) if isinstance(own, ResidualRegressor) else None
             print(describe(problem, outcome))
         with progress_bar(5, verbose) as advance:
-            result = _findings(source, held, problem, model, forecasts, certify, advance)
+            result = _findings(source, held, problem, model, forecasts, certify, prices, advance)
             if out is not None:
                 advance("Writing the report", 4)
                 _write(result, source.all_predictions(result, held, forecasts), Path(out))
@@ -256,6 +269,7 @@ def _findings(
     model: Model,
     forecasts: Forecasts,
     certify: bool,
+    costs: Costs | None,
     advance: Advance,
 ) -> Run:
     alone, seed = problem.without_rivals(), model.random_state or 0
@@ -272,9 +286,14 @@ def _findings(
     if ACCEPTED in added:
         added[ACCEPTED] &= ~contradicted(model, added, alone.labels)
     advance("Comparing with f0", 2)
-    metrics = _metrics(problem)
+    metrics: list[Metric] = [*_metrics(problem), *([costs] if costs else [])]
+    estimates = versus = None
     if isinstance(model, SelectiveClassifier):
-        trained, comparison = model.trained_, compare_classification(alone, model, level, seed)
+        trained, shares, matrix = model.trained_, None, costs and costs.matrix
+        if model.sampling == "by_class":
+            estimates, versus = estimates_by_class(problem, metrics, model.class_prior, level, seed)
+            shares = estimates.prior.prior.mean
+        comparison = compare_classification(alone, model, level, seed, shares, matrix)
     else:
         trained, corrector = alone.usable, corrector_of(model)
         comparison = compare_regression(alone, corrector, level, seed)
@@ -282,8 +301,7 @@ def _findings(
         if corrector.period:
             metrics.remove("mean")  # angles have none on a line
     advance("Measuring f0", 3)
-    estimates = versus = None
-    if with_implied_draws(problem).random.any():
+    if estimates is None and with_implied_draws(problem).random.any():
         estimates, versus = estimates_of(problem, metrics, level, seed)
     added = added.set_axis(table.index).assign(trueup_in_sample=trained)
     added = added.assign(**{LABEL: held.y.array}) if held.marks else added
