@@ -39,7 +39,7 @@ def test_bad_priors_get_a_clear_error(make, values, message):
 @pytest.fixture(scope="module")
 def estimated():
     _, f0, y, _ = by_class(np.random.default_rng(0), [0.8, 0.2], 60, 1000)
-    return f0, y, trueup.estimate_class_prior(y, f0=f0)
+    return f0, y, trueup.estimate_class_prior(y, f0=f0.argmax(axis=1))
 
 
 def test_the_posterior_matches_importance_sampling(estimated):
@@ -61,12 +61,16 @@ def test_the_posterior_goes_to_arviz_and_repeats_with_its_seed(estimated):
     tree = prior.to_arviz()
     assert tree.posterior["confusion"].dims == ("chain", "draw", "class", "predicted")
     assert arviz.rhat(tree)["share"].max() < 1.05
-    assert np.array_equal(trueup.estimate_class_prior(y, f0=f0).draws, prior.draws)
+    assert np.array_equal(
+        trueup.estimate_class_prior(y, f0=f0, evidence="verdicts").draws, prior.draws
+    )
 
 
-def test_random_labels_also_inform_the_shares(estimated):
+@pytest.mark.parametrize("evidence", ["probabilities", "verdicts"])
+def test_random_labels_also_inform_the_shares(estimated, evidence):
     f0, y, prior = estimated
-    assert trueup.estimate_class_prior(y, f0=f0, sampling="random").mean[1] > prior.mean[1] + 0.05
+    found = trueup.estimate_class_prior(y, f0=f0, sampling="random", evidence=evidence)
+    assert found.mean[1] > prior.mean[1] + 0.05
 
 
 def test_a_prior_estimated_from_the_same_rows_is_counted_once():
@@ -92,16 +96,17 @@ def test_a_prior_estimated_from_the_same_rows_is_counted_once():
         trueup.estimate_risk(errors(f0)[order], y[order], class_prior=prior)
 
 
-def test_rows_without_f0_are_counted_in_the_shares():
+@pytest.mark.parametrize("evidence", ["probabilities", "verdicts"])
+def test_rows_without_f0_are_counted_in_the_shares(evidence):
     rng = np.random.default_rng(3)
     _, f0, y, classes = by_class(rng, [0.6, 0.4], 100, 2000, gap=4.0)
     f0[(classes == 1) & (rng.random(len(y)) < 0.5)] = np.nan
-    prior = trueup.estimate_class_prior(y, f0=pd.DataFrame(f0))
+    prior = trueup.estimate_class_prior(y, f0=pd.DataFrame(f0), evidence=evidence)
     assert prior.mean[1] == pytest.approx(0.4, abs=0.03)
 
 
 def test_inputs_past_the_limits_are_refused():
     with pytest.raises(InputError, match="limit is 30"):
-        trueup.estimate_class_prior([0, 1, None], f0=np.full((3, 40), 1 / 40))
+        trueup.estimate_class_prior([0, 1, None], f0=np.full((3, 40), 1 / 40), evidence="verdicts")
     with pytest.raises(InputError, match="no pool"):
         trueup.estimate_class_prior([0, 1], f0=np.eye(2))

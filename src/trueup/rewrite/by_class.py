@@ -12,6 +12,8 @@ from trueup.inference.moments import Moments, class_moments, unit_totals
 from trueup.inference.solve import MeanLoss, Outcomes
 from trueup.rewrite.class_prior import ClassPrior
 
+_SURPRISE_ROWS = 1000
+
 
 @dataclass(frozen=True)
 class Weighting:
@@ -68,10 +70,13 @@ class Weighting:
         if units is not None and np.bincount(units).max() > 1:
             moments = _by_unit(moments, controls[~labelled], units[labelled], units[~labelled])
             size = float(np.bincount(units[labelled])[units[labelled]].mean())
+        # Rows whose loss no label can change, as outside a slice, show no surprise.
+        order = np.random.default_rng(0).permutation(len(losses))
+        some = order[np.argsort(np.ptp(losses, axis=1)[order] == 0, kind="stable")[:_SURPRISE_ROWS]]
         return MeanLoss(
             moments,
             np.column_stack([observed, controls[labelled]]),
-            Outcomes.of(losses, controls),
+            Outcomes.of(losses[some], controls[some]),
             limits,
             row_weight=float(weights.max()),
             unit_size=size,

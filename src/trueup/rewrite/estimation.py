@@ -87,9 +87,8 @@ class ClassEstimation:
         if not self._has_pool:
             return None
         rows = rows_to_test(self.labels >= 0)
-        # The test takes its rows to be independent, so a unit gives one of each class at most.
-        kinds = np.column_stack([self._units[rows], self.labels[rows]])
-        rows = rows[np.unique(kinds, axis=0, return_index=True)[1]]
+        sides = rows[self.labels[rows] >= 0], rows[self.labels[rows] < 0]
+        rows = np.concatenate([_nearly_independent(side, self._units[side]) for side in sides])
         features = summaries(self.forecasts[rows], self.sample.classes, "the forecasts", most=12)
         prior = self._weighting.prior
         return mixture_test(features, self.labels[rows], prior.mean, prior.covariance)
@@ -202,3 +201,9 @@ class ClassEstimation:
             yield f"{lacking:,} rows have no f0 and are not in this figure."
         if skipped := self.sample.skipped.sum():
             yield f"{skipped:,} skipped rows count as unlabelled, though they may be the hardest."
+
+
+def _nearly_independent(rows: Ints, units: Ints) -> Ints:
+    """A random part of the rows, so thin that a row has under half a companion in its unit."""
+    size = np.bincount(units)[units].mean()
+    return np.random.default_rng(0).permutation(rows)[: math.ceil(len(rows) / (2 * size - 1))]

@@ -81,6 +81,8 @@ class _Mixture:
         self.within = forecasts[known] - self.means[self.classes]
         self.target = self.pool.mean(axis=0)
         of_units = _by_unit((self.pool - self.target) / len(self.pool), units[~known])
+        # One more row of each class keeps a class that the pool lacks from being ruled out.
+        of_units = np.vstack([of_units, (self.means - self.target) / len(self.pool)])
         self.pool_error = of_units.T @ of_units
 
     def information(self, squared_shares: Floats) -> Floats:

@@ -10,7 +10,6 @@ lazy from numpyro.distributions import Dirichlet
 
 from trueup.arrays import Floats, Ints
 from trueup.errors import InputError
-from trueup.inference.control import filled
 from trueup.inputs.outcomes import CLASSIFICATION
 from trueup.inputs.reading import Reading, read_sample
 from trueup.inputs.sample import Sample
@@ -98,11 +97,17 @@ def class_forecasts(data: Sample, seed: int) -> Floats:
         or data.f0.size > _MOST_FORECAST
         or (_is_verdicts(data) and not has_covariates)
     ):
-        return filled(data.f0)
+        return _filled(data.f0, data)
     model = ResidualClassifier(sampling="random", random_state=seed)
     by_fold = model.cross_fit_sample(data.without_rivals(), folds)
     own = by_fold[folds, np.arange(len(folds))]
-    return filled(np.where(folds[:, None] < 0, by_fold.mean(axis=0), own))
+    return _filled(np.where(folds[:, None] < 0, by_fold.mean(axis=0), own), data)
+
+
+def _filled(forecasts: Floats, data: Sample) -> Floats:
+    """Having no f0 says something too: such rows get the classes of the labelled ones like them."""
+    counts = np.bincount(data.labels[data.labelled & ~data.has_f0], minlength=len(data.classes))
+    return np.where(data.has_f0[:, None], forecasts, (counts + 1) / np.sum(counts + 1))
 
 
 def from_forecasts(
