@@ -40,6 +40,11 @@ def write_example_files():
     guess = rng.normal(3, 1, 600)
     truth = pd.Series(guess + size + rng.normal(0, 0.3, 600)).where(np.arange(600) < 60)
     pd.DataFrame({"size": size, "judge": guess, "human": truth}).to_csv("stories.csv", index=False)
+    answers = pd.DataFrame({"question": np.arange(600) // 2, "system": ["small", "large"] * 300})
+    answers = answers.assign(
+        judge=[{"passed": k} for k in kind], human=pd.Series(kind[:120] | (size[:120] > 1))
+    )
+    answers.to_json("answers.jsonl", orient="records", lines=True)
     history = pd.DataFrame({"wind": size, "forecast": guess, "observed": truth})
     history.to_csv("history.csv", index=False)
     history.drop(columns="observed").to_csv("tomorrow.csv", index=False)

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.linear_model import LogisticRegression
 
 type Estimate = tuple[float, float, float]  # the value, then the interval's two ends
 
@@ -43,9 +45,14 @@ def ppi_coefficients(
     interval, seen = ppi_ols_ci, ~np.isnan(y)
     if family == "binomial":
         interval, predictions = ppi_logistic_ci, predictions.clip(0, 1)
-    ends = interval(
-        X[seen], y[seen], predictions[seen], X[~seen], predictions[~seen], alpha=1 - level
-    )
+    # ppi_py starts from a fit with penalty=None, which scikit-learn now writes as an infinite C.
+    with patch(
+        "ppi_py.ppi.LogisticRegression",
+        lambda penalty, **rest: LogisticRegression(C=np.inf, **rest),
+    ):
+        ends = interval(
+            X[seen], y[seen], predictions[seen], X[~seen], predictions[~seen], alpha=1 - level
+        )
     return [((lower + upper) / 2, lower, upper) for lower, upper in zip(*ends, strict=True)]
 
 

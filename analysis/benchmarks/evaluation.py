@@ -94,8 +94,8 @@ def main() -> None:
     text = f"""# Evaluating a classifier
 
 f0's error rate, its log loss and the rarest class's share, on {len(pools)} pools with {LABELS}
-random labels; seeds {seeds[0]} to {seeds[-1]}. PPI++ is ppi_py's. Its prediction is the loss that f0
-expects, or that a head expects: logistic regression on the embedding and f0, cross-fitted.
+random labels; seeds {seeds[0]} to {seeds[-1]}. PPI++ is ppi_py's. Its prediction is the loss that
+f0 expects, or that a head expects: logistic regression on the embedding and f0, cross-fitted.
 
 {tables(runs)}"""
     harness.write_report(options.out, "evaluation", text, worth.cells(runs))

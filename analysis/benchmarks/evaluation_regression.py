@@ -33,8 +33,9 @@ def main() -> None:
     text = f"""# Evaluating a regression black box
 
 The mean of y and f0's bias and mean squared error, on {len(found)} tables of at most
-{MOST_ROWS:,} rows with {LABELS} random labels; seeds {seeds[0]} to {seeds[-1]}. PPI++ is ppi_py's. Its
-prediction is f0 itself, or the loss by a head: f0 corrected by ridge and extra trees, cross-fitted.
+{MOST_ROWS:,} rows with {LABELS} random labels; seeds {seeds[0]} to {seeds[-1]}.
+PPI++ is ppi_py's. Its prediction is f0 itself, or the loss by a head:
+f0 corrected by ridge and extra trees, cross-fitted.
 
 {tables(runs)}"""
     harness.write_report(options.out, "evaluation_regression", text, worth.cells(runs))

@@ -186,17 +186,18 @@ def main() -> None:
     )
     text = f"""# Judges and a few labels
 
-Intervals at {LEVEL:.0%} from {LABELS} random labels, against the whole table's value; seeds {seeds[0]}
-to {seeds[-1]}. Widths are medians, and their ratios are geometric means over the cells.
+Intervals at {LEVEL:.0%} from {LABELS} random labels, against the whole table's value; seeds
+{seeds[0]} to {seeds[-1]}. Widths are medians, and their ratios are geometric means over the cells.
 
-- **A 0/1 judge alone:** five systems' pass rates in EVOUNA, with 100 to 400 labels and four times the seeds.
+- **A 0/1 judge alone:** five systems' pass rates in EVOUNA, with 100 to 400 labels
+  and four times the seeds.
 - **Differences:** between its systems, with {LABELS // 2} questions labelled for all five.
 - **Coefficients:** a logistic regression in EVOUNA and a linear one in SummEval.
 - **Quantiles:** the median and the 0.9 quantile of two regression tables.
 - **Agreement:** the estimands that ppi_py lacks, on all three judges' tables, with `scope="table"`.
 
-ppi_py gets the judge's output, or a head's: the judge corrected by cross-fitted ridge and extra trees
-on the columns that trueup sees.
+ppi_py gets the judge's output, or a head's: the judge corrected by cross-fitted ridge and extra
+trees on the columns that trueup sees.
 
 {harness.markdown_table(lines.reset_index().rename(columns={"data": "task"}))}"""
     harness.write_report(options.out, "judges", text, table)

@@ -85,16 +85,17 @@ def main() -> None:
     )
     text = f"""# What a sheet's label is worth
 
-f0's error rate, its log loss and the rarest class's share, on {len(pools)} pools with {LABELS} labels;
-seeds {seeds[0]} to {seeds[-1]}. Three rounds have {", ".join(map(str, THREE))} labels. A sheet is
-`trueup.select`'s default unless it is to estimate. glide-py's samplers get f0's uncertainty, or its
+f0's error rate, its log loss and the rarest class's share, on {len(pools)} pools with {LABELS}
+labels; seeds {seeds[0]} to {seeds[-1]}. Three rounds have {", ".join(map(str, THREE))} labels.
+A sheet is `trueup.select`'s default unless it is to estimate.
+glide-py's samplers get f0's uncertainty, or its
 verdicts as strata, and its estimators get a cross-fitted logistic head on the embedding and f0.
 
 {worth.DEFINITION} A cell has few seeds, so its own coverage is rough.
 
 {worth.summary(table)}
 
-The corrected classifier's error on the unlabelled rows, fitted on all {LABELS} labels as `run` does:
+The corrected classifier's error on the unlabelled rows, fitted on all the labels as `run` does:
 
 {harness.markdown_table(ratios.reset_index())}"""
     harness.write_report(options.out, "sheets", text, table)

@@ -57,6 +57,7 @@ def by_cell(table: pd.DataFrame, methods: list[str]) -> str:
     return harness.markdown_table(wide.reset_index(), 2)
 
 
-DEFINITION = f"""Worth is the squared ratio of two median widths, that of the labels' own normal interval over the
-method's: how many plain labels one label replaces. It is a geometric mean over the cells.
+DEFINITION = f"""Worth is the squared ratio of two median widths, that of the labels' own normal
+interval over the method's: how many plain labels one label replaces.
+It is a geometric mean over the cells.
 Intervals aim at {LEVEL:.0%}, and the truth is the whole table's value."""
