@@ -45,10 +45,10 @@ def ppi_coefficients(
     interval, seen = ppi_ols_ci, ~np.isnan(y)
     if family == "binomial":
         interval, predictions = ppi_logistic_ci, predictions.clip(0, 1)
-    # ppi_py starts from a fit with penalty=None, which scikit-learn now writes as an infinite C.
+    # ppi_py starts from a fit with penalty=None, which scikit-learn now writes as alpha=0.
     with patch(
         "ppi_py.ppi.LogisticRegression",
-        lambda penalty, **rest: LogisticRegression(C=np.inf, **rest),
+        lambda penalty, **rest: LogisticRegression(alpha=0.0, **rest),
     ):
         ends = interval(
             X[seen], y[seen], predictions[seen], X[~seen], predictions[~seen], alpha=1 - level

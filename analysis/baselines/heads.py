@@ -9,7 +9,7 @@ from sklearn.model_selection import KFold
 
 FOLDS = 5
 # Weak enough for embeddings of unit length.
-_INVERSE_PENALTY = 10.0
+_PENALTY = 0.1
 
 
 def class_head(embedding: np.ndarray, f0: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -23,9 +23,10 @@ def class_head(embedding: np.ndarray, f0: np.ndarray, y: np.ndarray) -> np.ndarr
     scale = np.sqrt(embedding.var(axis=0).sum() / logits.var(axis=0).sum())
     X = np.hstack([embedding, scale * logits]).astype(np.float32)
     found = np.zeros(f0.shape)
-    for fit, rows, share in _fits(LogisticRegression(C=_INVERSE_PENALTY, max_iter=300), X, y):
+    for fit, rows, share in _fits(LogisticRegression(alpha=_PENALTY, max_iter=300), X, y):
         found[np.ix_(rows, fit.classes_.astype(int))] += share * fit.predict_proba(X[rows])
-    return found
+    # A class that no label shows would otherwise get one constant, which glide-py refuses.
+    return 0.999 * found + 0.001 * f0
 
 
 def number_head(covariates: pd.DataFrame, f0: np.ndarray, y: np.ndarray) -> np.ndarray:

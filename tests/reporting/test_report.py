@@ -60,7 +60,10 @@ def test_every_key_of_the_summary_is_documented(demo):
             yield from (key for child in node for key in keys(child))
 
     schema = (Path(__file__).parents[2] / "docs/report.md").read_text().split("## Schema")[1]
-    assert set(keys(list(demo.values()))) == set(re.findall(r"`([a-z_0-9]+)`", schema))
+    table = pd.DataFrame({"by": [*"ab"] * 20, "one": [0, 1, 1, 1] * 10, "two": [0, 1] * 20})
+    found = trueup.evaluate_all(table, ["one", "two"], by="by")
+    documents = [*demo.values(), evaluation_summary(found, Threshold.of(found, 0.1, None))]
+    assert set(keys(documents)) == set(re.findall(r"`([a-z_0-9]+)`", schema)) - {"null"}
 
 
 def test_users_plot_settings_do_not_reach_the_report(result, tmp_path):
