@@ -13,6 +13,7 @@ import pytest
 
 import trueup
 from analysis import browser
+from trueup.reporting.evaluation import Threshold, evaluation_summary
 
 NAME = "<script>document.title='attacked'</script> $a$"
 PROBE = """<script>onload = () => {

@@ -1,7 +1,7 @@
 """The corrected model against f0, on labels that the correction did not see."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,9 @@ import pandas as pd
 from sklearn.base import clone
 
 from trueup.arrays import Bools, Floats, Ints, row_chunks
-from trueup.inference.metrics import SMALLEST_PROBABILITY
+from trueup.inference.design import with_implied_draws
+from trueup.inference.evaluation import evaluate
+from trueup.inference.metrics import SMALLEST_PROBABILITY, brier_scores
 from trueup.inputs.folds import Split, across_folds, equal_periods
 from trueup.inputs.sample import Sample
 from trueup.residual.classification.sets import sets_at
@@ -23,16 +25,19 @@ _ENOUGH_HELD_OUT = 5000
 _POOL_SAMPLE = 2000
 _FEWEST_ROWS = 10
 _RESAMPLES = 1000
+# The levels of the held-out quantiles, each the middle of an equal share of the distribution.
+SHARES = (np.arange(40) + 0.5) / 40
 
 
 @dataclass(frozen=True)
 class Score:
-    """One loss before and after, with an interval for the change (after less before)."""
+    """A loss before and after, with intervals for the change (after less before) and for after."""
 
     metric: str
     f0: float
     corrected: float
     change_interval: tuple[float, float]
+    interval: tuple[float, float]
 
 
 @dataclass(frozen=True, repr=False)
@@ -51,7 +56,9 @@ class Comparison(Result):
     sets
         For classes, the (n, classes) sets that cover on average, and those that cover each class.
     weights : (n,)
-        What each label weighs, if they were drawn by class.
+        What each label weighs, if they were drawn by class or with unequal chances.
+    quantiles : (n, 40)
+        For regression, those of each held-out forecast at `SHARES`.
     """
 
     method: str
@@ -64,6 +71,7 @@ class Comparison(Result):
     coverage: float | None = None
     sets: tuple[Bools, ...] = ()
     weights: Floats | None = None
+    quantiles: Floats | None = None
 
     def headline(self) -> str:
         score = self.scores[0]
@@ -73,8 +81,8 @@ class Comparison(Result):
 
     def to_frame(self) -> pd.DataFrame:
         return pd.DataFrame(
-            [(s.metric, s.f0, s.corrected, *s.change_interval) for s in self.scores],
-            columns=["metric", "f0", "corrected", "change_lower", "change_upper"],
+            [(s.metric, s.f0, s.corrected, *s.interval, *s.change_interval) for s in self.scores],
+            columns=["metric", "f0", "corrected", "lower", "upper", "change_lower", "change_upper"],
         )
 
     def by_class(self, classes: np.ndarray) -> pd.DataFrame:
@@ -107,30 +115,33 @@ def compare_regression(
     known, y, f0 = sample[distinct], model.comparable(sample).labels, sample.f0
     rng = np.random.default_rng(seed)
     splits, method = _splits(known, rng)
-    scored = known.random & ~np.isin(known.rows, model.wild_rows_)
+    scored = with_implied_draws(sample).random[distinct] & ~np.isin(known.rows, model.wild_rows_)
     pool = rng.permutation(np.flatnonzero(~sample.labelled))[:_POOL_SAMPLE]
-    held_out = np.full((len(known), 3), np.nan)
+    held_out = np.full((len(known), 3 + len(SHARES)), np.nan)
     for train, test in reversed(splits):
         test = test[scored[test]]
         if not (len(test) and len(train)):
             continue
         refit = clone(model).fit_sample(sample[np.r_[distinct[train], pool]])
-        held_out[test] = refit.predict_rows(known[test], level)[["prediction", "lower", "upper"]]
+        frame = refit.predict_rows(known[test], level)[["prediction", "lower", "upper"]]
+        held_out[test] = np.hstack([frame, refit.quantiles_of(known[test], SHARES)])
         if np.isfinite(held_out[:, 0]).sum() >= _ENOUGH_HELD_OUT:
             break
     done = np.isfinite(held_out[:, 0])
     if done.sum() < _FEWEST_ROWS:
         return None
-    rows, (corrected, low, high) = distinct[done], held_out[done].T
+    rows, (corrected, low, high) = distinct[done], held_out[done, :3].T
     corrected = model.link_.beside(corrected, y[rows])
     errors = np.stack([f0[rows], corrected]) - y[rows]
     blocks = known.partitions(y[distinct] - known.f0)[0][done]
+    weights = _weights(sample, rows)
     scores = (
-        _score("RMSE", errors**2, blocks, level, seed, np.sqrt),
-        _score("mean absolute error", np.abs(errors), blocks, level, seed),
+        _score("RMSE", errors**2, blocks, level, seed, np.sqrt, weights),
+        _score("mean absolute error", np.abs(errors), blocks, level, seed, weights=weights),
     )
-    coverage = float(np.mean(model.link_.covers(low, high, y[rows])))
-    return Comparison(method, level, rows, y[rows], f0[rows], corrected, scores, coverage)
+    coverage = float(np.average(model.link_.covers(low, high, y[rows]), weights=weights))
+    found = Comparison(method, level, rows, y[rows], f0[rows], corrected, scores, coverage)
+    return replace(found, weights=weights, quantiles=held_out[done, 3:])
 
 
 def compare_classification(
@@ -152,7 +163,7 @@ def compare_classification(
     out_of_fold = classifier.out_of_fold_proba_
     out_of_fold = out_of_fold[~np.isnan(out_of_fold[:, 0])]
     corrected[trained] = classifier.gate_.blend(f0[trained], out_of_fold)
-    rows = sample.distinct(sample.random & sample.has_f0)[0]
+    rows = sample.distinct(with_implied_draws(sample).random & sample.has_f0)[0]
     if len(rows) < _FEWEST_ROWS:
         return None
     blocks = sample[rows].partitions()[0]
@@ -161,11 +172,15 @@ def compare_classification(
     losses = {
         "error rate": 1.0 * (both.argmax(axis=2) != labels),
         "log loss": -np.log(np.maximum(given, SMALLEST_PROBABILITY)),
-        "Brier score": (both**2).sum(axis=2) - 2 * given + 1,
+        "Brier score": np.array(
+            [brier_scores(each)[np.arange(len(rows)), labels] for each in both]
+        ),
     }
     if costs is not None:
         losses["cost"] = costs[both.argmax(axis=2), labels]
-    weights = None if shares is None else shares[labels] / np.bincount(labels)[labels] + 1e-300
+    weights = _weights(sample, rows)
+    if shares is not None:
+        weights = shares[labels] / np.bincount(labels)[labels] + 1e-300
     scores = tuple(
         _score(name, loss, blocks, level, seed, weights=weights) for name, loss in losses.items()
     )
@@ -175,6 +190,10 @@ def compare_classification(
     method += "" if shares is None else ", weighted by the class prior"
     sets = tuple(sets_at(both[1], classifier.set_cuts(level, each)) for each in (False, True))
     return Comparison(method, level, rows, labels, both[0], both[1], scores, None, sets, weights)
+
+
+def _weights(sample: Sample, rows: Ints) -> Floats | None:
+    return None if sample.chances is None else 1 / sample.chances[rows]
 
 
 def _splits(known: Sample, rng: np.random.Generator) -> tuple[list[Split], str]:
@@ -195,7 +214,7 @@ def _score(
     link: Callable[[Any], Any] = np.asarray,
     weights: Floats | None = None,
 ) -> Score:
-    """``losses`` is (2, n), f0's first. The interval is a bootstrap over independent blocks."""
+    """``losses`` is (2, n), f0's first. The change is bootstrapped over independent blocks."""
     blocks = np.unique(blocks, return_inverse=True)[1]
     weights = np.ones(len(blocks)) if weights is None else weights
     totals = np.stack([np.bincount(blocks, part) for part in (*losses * weights, weights)], axis=1)
@@ -209,4 +228,10 @@ def _score(
         changes = link(after / count) - link(before / count)
         low, high = np.quantile(changes, [(1 - level) / 2, (1 + level) / 2])
     before, after = link(np.average(losses, axis=1, weights=weights))
-    return Score(metric, float(before), float(after), (float(low), float(high)))
+    chances = (weights.min() / weights).clip(1e-12)
+    own = evaluate(
+        None, losses[1], metric="mean", level=level, groups=blocks, probability=chances, missing=()
+    )
+    least, most = link(np.maximum(own.interval, losses.min() if losses.min() < 0 else 0.0))
+    change = float(low), float(high)
+    return Score(metric, float(before), float(after), change, (float(least), float(most)))

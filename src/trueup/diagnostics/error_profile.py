@@ -125,15 +125,16 @@ def _profile_numbers(
     ranking.insert(2, "reliance", reliance)
     ranking = ranking.sort_values(["reliance", "effect"], ascending=False, ignore_index=True)
     delta = np.sqrt(np.average(corrections**2, axis=1, weights=weights))
-    quantity = "log of label over f0" if model.link_.is_log else "label less f0"
-    return ErrorProfile(ranking, curves, delta, level, quantity, model.gate_)
+    return ErrorProfile(ranking, curves, delta, level, "label less f0", model.gate_)
 
 
 def _in_units(model: ResidualRegressor, rows: Ints, residuals: Floats) -> Floats:
-    """(..., rows) the posterior's residuals as corrections: of the link, or of the mean label."""
+    """(..., rows) the posterior's residuals as corrections, in the labels' units."""
     law, known = model.fitted_likelihood(), model.training_
     if law is None or law.is_calibrated:
-        return model.scales_.residual_scale * residuals
+        link, f0 = model.link_, known.f0[rows]
+        moves = model.scales_.residual_scale * residuals
+        return link.inverse(link(f0) + moves) - f0 if link.is_log else moves
     return (
         law.mean(residuals, law.rows(known.f0, known.trials, known.numeric)[rows]) - known.f0[rows]
     )

@@ -77,7 +77,8 @@ class BlackBox:
         return 1.0 * (self.verdicts[cases.rows, None] == cases.outcomes)
 
 
-def _brier(f0: Floats) -> Floats:
+def brier_scores(f0: Floats) -> Floats:
+    """(rows, classes) the score under each label."""
     # With two classes the usual score counts one of the two equal terms.
     return ((f0**2).sum(axis=1, keepdims=True) - 2 * f0 + 1) / (2 if f0.shape[1] == 2 else 1)
 
@@ -102,7 +103,7 @@ _OF_CLASSES: dict[str, Callable[[BlackBox], Estimand]] = {
     "accuracy": lambda f0: Mean(f0.is_right),
     "error_rate": lambda f0: Mean(lambda cases: 1 - f0.is_right(cases)),
     "log_loss": lambda f0: Mean(lambda c: -np.log(np.maximum(f0.at(c), SMALLEST_PROBABILITY))),
-    "brier": lambda f0: Mean(lambda cases: _brier(f0.at(cases))),
+    "brier": lambda f0: Mean(lambda cases: brier_scores(f0.at(cases))),
     "macro_f1": lambda f0: MacroF1(f0.verdicts),
     "kappa": lambda f0: Kappa(f0.verdicts),
 }

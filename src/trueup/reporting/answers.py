@@ -10,11 +10,12 @@ from trueup.inference.estimates import NOTICEABLE_GAIN, RiskEstimate
 from trueup.reporting.acceptance import accepted_in_words, forced_in_words
 from trueup.reporting.class_priors import cost_in_words, shares_in_words
 from trueup.reporting.findings import Answer, Run
-from trueup.reporting.numbers import number, percent
+from trueup.reporting.numbers import number, percent, with_interval, writer
 from trueup.residual.gate import MIN_UNITS
 from trueup.rewrite.findings import ClassEstimates
 
 _FEW_LABELS = 100
+_MOST_SHARES = 4
 
 
 def answers(run: Run) -> tuple[Answer, ...]:
@@ -25,6 +26,7 @@ def answers(run: Run) -> tuple[Answer, ...]:
         Answer(first[0], *_verdict(run)),
         Answer(first[1], *_gain(run)),
         Answer("How good is the model?", *_quality(run)),
+        *_target(run),
         *_shares_and_cost(run),
         *(_against_rival(run, found) for found in run.versus or ()),
         Answer("Which rows can I accept?", *_acceptance(run)),
@@ -38,11 +40,12 @@ def _main_score(run: Run) -> Score | None:
 
 
 def _fails_held_out(run: Run) -> bool:
-    """No gain on the loss that the correction minimises: squared error or log loss."""
+    """No gain on the loss that the correction minimises, or plainly more errors."""
     if run.comparison is None:
         return False
-    score = run.comparison.scores[0 if run.is_regression else 1]
-    return score.corrected >= score.f0
+    scores = run.comparison.scores
+    score = scores[0 if run.is_regression else 1]
+    return score.corrected >= score.f0 or scores[0].change_interval[0] > 0
 
 
 def _verdict(run: Run) -> tuple[str, str]:
@@ -99,6 +102,8 @@ def _gain(run: Run) -> tuple[str, str]:
     if not run.is_regression:
         loss = run.comparison.scores[1]
         detail += f" The log loss goes from {number(loss.f0)} to {number(loss.corrected)}."
+    if math.isnan(low) or low <= 0 <= high:
+        short = "No clear change" if change else short
     return short, detail
 
 
@@ -113,11 +118,39 @@ def _quality(run: Run) -> tuple[str, str]:
     score = _main_score(run) if run.gate.is_open or not run.has_black_box else None
     if score is None:
         return _black_box_quality(run)
-    figure = number(score.corrected) if run.is_regression else percent(1 - score.corrected)
-    short = f"{'RMSE' if run.is_regression else 'Accuracy'} {figure} on held-out labels"
+
+    def show(loss: float) -> str:
+        return number(loss) if run.is_regression else percent(1 - loss)
+
+    short = (
+        f"{'RMSE' if run.is_regression else 'Accuracy'} {show(score.corrected)} on held-out labels"
+    )
+    low, high = map(show, score.interval if run.is_regression else score.interval[::-1])
+    detail = f"The {run.level:.0%} interval is {low} to {high}."
     if not run.has_black_box:
-        return short, "Those labels were drawn at random and did not train their own predictions."
-    return short, "The black box alone: {}. {}".format(*_black_box_quality(run))
+        return short, f"{detail} Those labels did not train their own predictions."
+    alone = "{}. {}".format(*_black_box_quality(run))
+    return short, f"{detail} The black box has {show(score.f0)} on them, and over all rows: {alone}"
+
+
+def _target(run: Run) -> Iterator[Answer]:
+    """The labels' own mean, or the rate of each class, were every row labelled."""
+    found = [each for each in run.estimates or () if each.metric in ("mean", "class_share")]
+    if len(found) > 2 and not isinstance(run.estimates, ClassEstimates):
+        largest = sorted(found, key=lambda each: -each.value)[:_MOST_SHARES]
+        shares = "; ".join(f"{each.for_class}: {with_interval(each)}" for each in largest)
+        first = f"Most often {largest[0].for_class}, in {percent(largest[0].value)}"
+        yield Answer(f"What is “{run.target}” over all rows?", first, f"{shares}.")
+    elif 0 < len(found) <= 2:
+        own, write = found[-1], writer(found[-1])
+        question = f"What is the mean of “{run.target}”?"
+        if not run.is_regression:
+            question = f"How often is “{run.target}” {own.for_class}?"
+        detail = f"Over all rows, it is {with_interval(own)}."
+        detail = f"It is {with_interval(own)}." if own.shifted else detail
+        if run.has_black_box and not math.isnan(own.uncorrected):
+            detail += f" f0 alone says {write(own.uncorrected)}."
+        yield Answer(question, write(own.value) + " on the labelled rows" * own.shifted, detail)
 
 
 def _black_box_quality(run: Run) -> tuple[str, str]:

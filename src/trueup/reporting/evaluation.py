@@ -186,8 +186,11 @@ def in_words(found: Estimates) -> str:
     return "\n".join([*lines, *[""] * bool(notes), *dict.fromkeys(notes)]).strip()
 
 
-def methods(found: Estimates) -> str:
+def methods(found: Estimates | None) -> str:
     """A paragraph for a paper."""
+    credit = f"The analysis used trueup {versions()['trueup']}."
+    if found is None:
+        return credit
     first, about = found.estimates[0], found.about
     used = (
         "Labels were"
@@ -224,7 +227,7 @@ def methods(found: Estimates) -> str:
         text += (
             " Each interval holds by itself. The ranges of ranks hold jointly, by Tukey's method."
         )
-    return f"{text} The analysis used trueup {versions()['trueup']}."
+    return f"{text} {credit}"
 
 
 def _named(estimate: RiskEstimate, found: Estimates) -> str:

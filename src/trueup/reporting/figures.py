@@ -1,7 +1,6 @@
 """The figures of a run's report. Call these inside `figure_style`."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,7 +9,7 @@ from matplotlib.ticker import PercentFormatter
 
 from trueup.diagnostics.comparison import Comparison
 from trueup.reporting.findings import Run
-from trueup.reporting.style import BLACK_BOX, CORRECTED, QUIET, WARNING
+from trueup.reporting.style import BLACK_BOX, CORRECTED, QUIET, WARNING, new_axes
 from trueup.selective.guarantee import Guarantee
 
 _MOST_POINTS = 600
@@ -30,12 +29,6 @@ def run_figures(run: Run) -> Iterator[tuple[Figure, str]]:
                 _error_sizes(held_out, run.gate.is_open),
                 f"Errors on held-out labels ({held_out.method}). A higher curve is better.",
             )
-    elif held_out:
-        yield (
-            _reliability(held_out, run.has_black_box),
-            "Reliability on held-out labels, in bins of equal size. Points below the diagonal "
-            "are overconfident.",
-        )
     if run.guarantee and len(curve := run.model.risk_coverage()):
         yield (
             _risk_coverage(curve, run.guarantee),
@@ -44,14 +37,9 @@ def run_figures(run: Run) -> Iterator[tuple[Figure, str]]:
         )
 
 
-def _axes(x_label: str, y_label: str) -> tuple[Figure, Any]:
-    figure = Figure()
-    return figure, figure.add_subplot(xlabel=x_label, ylabel=y_label)
-
-
 def _residuals(run: Run) -> Figure:
     training, problem = run.corrector.training_, run.problem
-    figure, axes = _axes("f0", "label − f0")
+    figure, axes = new_axes("f0", "label − f0")
     shown = np.flatnonzero(~training.wild)
     shown = shown[:: -(-len(shown) // _MOST_POINTS)]
     axes.axhline(0, color=BLACK_BOX, linewidth=1, label="f0")
@@ -67,7 +55,7 @@ def _residuals(run: Run) -> Figure:
 
 
 def _error_sizes(held_out: Comparison, is_corrected: bool) -> Figure:
-    figure, axes = _axes("size of the error", "labels within that size")
+    figure, axes = new_axes("size of the error", "labels within that size")
     shares = np.linspace(0, 0.98, 99)
     curves = [("f0", held_out.f0, BLACK_BOX), ("corrected", held_out.corrected, CORRECTED)]
     for name, predicted, colour in curves[: 1 + is_corrected]:
@@ -79,24 +67,8 @@ def _error_sizes(held_out: Comparison, is_corrected: bool) -> Figure:
     return figure
 
 
-def _reliability(held_out: Comparison, has_f0: bool) -> Figure:
-    figure, axes = _axes("probability of the predicted class", "share that is right")
-    axes.plot([0, 1], [0, 1], color=QUIET, linewidth=1, linestyle=":")
-    bins = int(np.clip(len(held_out.rows) // 25, 2, 10))
-    curves = [("corrected", held_out.corrected, CORRECTED), ("f0", held_out.f0, BLACK_BOX)]
-    for name, probabilities, colour in curves[: 1 + has_f0]:
-        right = probabilities.argmax(axis=1) == held_out.labels
-        rows = pd.DataFrame({"stated": probabilities.max(axis=1), "right": right})
-        means = rows.groupby(np.ceil(bins * rows.stated.rank(pct=True))).mean()
-        axes.plot(means.stated, means.right, "o-", color=colour, markersize=4, label=name)
-    for axis in (axes.xaxis, axes.yaxis):
-        axis.set_major_formatter(PercentFormatter(1))
-    axes.legend(loc="upper left")
-    return figure
-
-
 def _risk_coverage(curve: pd.DataFrame, guarantee: Guarantee) -> Figure:
-    figure, axes = _axes("share of rows kept", "error rate among them")
+    figure, axes = new_axes("share of rows kept", "error rate among them")
     curve = curve[curve.audit_rows >= 10]
     axes.plot(curve.share, curve.errors / curve.audit_rows, color=CORRECTED, label="in the audit")
     axes.axhline(guarantee.max_error, color=WARNING, linewidth=1, linestyle="--", label="allowed")

@@ -15,12 +15,13 @@ from trueup.inference.estimates import RiskEstimate
 from trueup.inference.regression import Regression
 from trueup.reporting import evaluation
 from trueup.reporting.findings import Run
-from trueup.reporting.numbers import number, percent
+from trueup.reporting.numbers import number, percent, points
 from trueup.reporting.roles import columns_by_role
 from trueup.reporting.summary import summary
 from trueup.storage import PathLike, replacing
 lazy from trueup.reporting.diagnostic_figures import plot
 lazy from trueup.reporting.figures import run_figures
+lazy from trueup.reporting.model_checks import check_figures
 lazy from trueup.reporting.style import figure_style
 
 _MOST_RANKINGS = 6
@@ -40,11 +41,13 @@ def report(result: Run | Estimates | RiskEstimate, path: PathLike) -> Path:
 def render(run: Run, document: dict[str, Any]) -> str:
     with figure_style():
         figures = [(_image(figure), caption) for figure, caption in run_figures(run)]
+        checks = [(_image(figure), caption) for figure, caption in check_figures(run)]
         profile, sweeps = _image(plot(run.profile)), _image(plot(run.sensitivity))
     return _filled(
         "report.html",
         **document,
         figures=figures,
+        model_checks=checks,
         profile=profile,
         sweeps=sweeps,
         verdict_of_tests=run.cross_checks.headline(),
@@ -79,6 +82,7 @@ def _filled(template: str, /, **values: Any) -> str:
     environment.filters |= {
         "number": lambda value: _cell(value, number),
         "percent": lambda value: _cell(value, percent),
+        "points": lambda value: _cell(value, points),
         "exp": math.exp,
     }
     interval = f"{100 * values['level']:g}% interval"

@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from threading import RLock
+from typing import Any
 
 import matplotlib.style
 from cycler import cycler
+from matplotlib.figure import Figure
 
 CORRECTED, BLACK_BOX, QUIET, WARNING = "#1f6fb2", "#c8741c", "#77808a", "#b3261e"
 ACCEPTED, RISK = "#2e8b62", "#8459a8"
@@ -35,3 +37,8 @@ def figure_style() -> Iterator[None]:
     """Make and save figures inside this; the user's settings are back afterwards."""
     with _lock, matplotlib.style.context(["default", _SETTINGS]):
         yield
+
+
+def new_axes(x_label: str, y_label: str) -> tuple[Figure, Any]:
+    figure = Figure()
+    return figure, figure.add_subplot(xlabel=x_label, ylabel=y_label)

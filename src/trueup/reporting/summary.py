@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from trueup.inference.collection import Estimates
+from trueup.inference.design import with_implied_draws
 from trueup.inference.estimates import RiskEstimate
 from trueup.reporting.acceptance import certification_data, guarantee_data
 from trueup.reporting.checks import second_look
@@ -13,6 +14,7 @@ from trueup.reporting.class_priors import class_prior_data
 from trueup.reporting.documents import SCHEMA_VERSION, estimate_entry, plain, versions
 from trueup.reporting.evaluation import evaluation_summary
 from trueup.reporting.findings import Run
+from trueup.reporting.methods import methods, statement
 
 
 def summary(run: Run | Estimates | RiskEstimate) -> dict[str, Any]:
@@ -31,7 +33,7 @@ def summary(run: Run | Estimates | RiskEstimate) -> dict[str, Any]:
             "total": problem.total_rows,
             "held": len(problem),
             "labelled": problem.labelled.sum(),
-            "chosen": (problem.labelled & problem.chosen).sum(),
+            "chosen": with_implied_draws(problem).chosen.sum(),
             "without_f0": run.predictions.trueup_prediction.isna().sum(),
         },
         "columns": run.roles,
@@ -44,6 +46,8 @@ def summary(run: Run | Estimates | RiskEstimate) -> dict[str, Any]:
         "class_prior": class_prior_data(run.estimates),
         "guarantee": guarantee_data(guarantee, run.tolerance),
         "certificates": certification_data(run.certificates),
+        "model": asdict(statement(run)),
+        "methods": methods(run),
         "checks": [asdict(check) for check in run.checks],
         "cross_checks": run.cross_checks.to_frame(),
         "where_wrong": {

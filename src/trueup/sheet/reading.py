@@ -150,7 +150,9 @@ def sheet_labels(
     if not any(entries.filled.any() for entries, _ in parsed):
         return SheetLabels(labels.infer_objects(), chosen, audit, skipped, 0)
 
-    entries = pd.concat([each.assign(sheet=n) for n, (each, _) in enumerate(parsed)], ignore_index=True)
+    entries = pd.concat(
+        [each.assign(sheet=n) for n, (each, _) in enumerate(parsed)], ignore_index=True
+    )
     filled = entries[entries.filled]
     given, ratings, task = _by_row(filled, task)
     _refuse_other_labels(filled, given, labels[had_label].set_axis(np.flatnonzero(had_label)))
