@@ -83,7 +83,7 @@ def _sensitivity(result: Sensitivity) -> Figure:
         panel.set_yticks([0, 0.5, 1])
         panel.set_ylim(-0.05, max(1.05, panel.get_ylim()[1]))
         panel.set_xlabel(_short(result.names[setting], 28))
-    figure.legend(lines.values(), lines.keys(), loc="outside upper center", ncols=4)
+    figure.legend(lines.values(), lines.keys(), loc="outside upper center", ncols=2)
     return figure
 
 

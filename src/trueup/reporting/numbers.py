@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 
+from trueup.inference.collection import Estimates
 from trueup.inference.estimates import RiskEstimate, rounded
 
 _SHARES = (
@@ -32,6 +34,19 @@ def is_rate(estimate: RiskEstimate) -> bool:
     """A mean is a rate if the labels are 0 or 1."""
     is_bounded = estimate.uncertainty.limits in ((0, 1), (-1, 1))
     return estimate.metric in _SHARES and (estimate.metric != "mean" or is_bounded)
+
+
+def in_target_units(found: Estimates) -> Estimates:
+    """With each mean squared error as its root."""
+
+    def root(each: RiskEstimate) -> RiskEstimate:
+        value, *ends = (
+            max(x, 0) ** 0.5 for x in (each.value, *each.interval, *each.labels_only_interval)
+        )
+        own, alone = (ends[0], ends[1]), (ends[2], ends[3])
+        return replace(each, metric="RMSE", value=value, interval=own, labels_only_interval=alone)
+
+    return replace(found, estimates=tuple(root(e) if e.metric == "mse" else e for e in found))
 
 
 def shown_interval(estimate: RiskEstimate) -> tuple[float, float]:

@@ -15,7 +15,7 @@ from trueup.inference.estimates import RiskEstimate
 from trueup.inference.regression import Regression
 from trueup.reporting import evaluation
 from trueup.reporting.findings import Run
-from trueup.reporting.numbers import number, percent, points
+from trueup.reporting.numbers import in_target_units, number, percent, points
 from trueup.reporting.roles import columns_by_role
 from trueup.reporting.summary import summary
 from trueup.storage import PathLike, replacing
@@ -51,7 +51,9 @@ def render(run: Run, document: dict[str, Any]) -> str:
         profile=profile,
         sweeps=sweeps,
         verdict_of_tests=run.cross_checks.headline(),
-        forests=list(evaluation.forests(run.estimates, said=())) if run.estimates else [],
+        forests=list(evaluation.forests(in_target_units(run.estimates), said=()))
+        if run.estimates
+        else [],
         roles=columns_by_role(run.problem),
     )
 

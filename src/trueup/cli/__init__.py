@@ -16,7 +16,35 @@ import typer
 from platformdirs import user_cache_dir
 
 import trueup
-from trueup.errors import InputError, TrueupError
+from trueup.cli.options import (
+    BlackBox,
+    Categorical,
+    Chosen,
+    Classes,
+    Costs,
+    Dropped,
+    Embeddings,
+    Exceeds,
+    GroupedHelp,
+    Groups,
+    Level,
+    Logits,
+    Missing,
+    Model,
+    Quantiles,
+    Scheduler,
+    Seed,
+    Shares,
+    Sheets,
+    Table,
+    Target,
+    Versus,
+    by_class_from,
+    class_prior_from,
+    column,
+    threshold_from,
+)
+from trueup.errors import TrueupError
 lazy from trueup.reporting.evaluation import in_words
 lazy from trueup.workflow.beliefs import bounds_from, prior_from
 lazy from trueup.workflow.evaluating import evaluate_table
@@ -33,51 +61,6 @@ app = typer.Typer(
 )
 
 
-def _column(text: str) -> object:
-    return typer.Option(help=text, metavar="COLUMN", show_default=False)
-
-
-Table = Annotated[Path, typer.Argument(help="A CSV, TSV, JSON, Parquet or xlsx file.")]
-Model = Annotated[Path, typer.Argument(help="The model that run saved, or its folder.")]
-Target = Annotated[str | None, _column("The labels; empty in unlabelled rows.")]
-BlackBox = Annotated[
-    list[str] | None,
-    _column("The black box's predictions. For class probabilities, a,b,c or a pattern: 'p_*'."),
-]
-Sheets = Annotated[
-    list[Path] | None, typer.Option(help="A filled-in sheet; repeat for each round.")
-]
-Versus = Annotated[list[str] | None, _column("Further black boxes, to compare f0 with.")]
-Groups = Annotated[str | None, _column("Rows of one group are not independent.")]
-Chosen = Annotated[str | None, _column("True for labels not drawn at random.")]
-Classes = Annotated[str | None, typer.Option(help="The class of each f0 column: a,b,c.")]
-Shares = Annotated[
-    str | None,
-    typer.Option(help="For labels drawn by class: a=0.8,b=0.2, counts as a=80,b=20, or estimate."),
-]
-Costs = Annotated[Path | None, typer.Option(help="A table of costs: verdicts down, labels across.")]
-Categorical = Annotated[list[str] | None, _column("Numbers that are category codes.")]
-Dropped = Annotated[list[str] | None, _column("Columns to ignore.")]
-Embeddings = Annotated[Path | None, typer.Option(help="A .npy array with one row per table row.")]
-Logits = Annotated[bool, typer.Option("--logits", help="f0 holds logits or log-probabilities.")]
-Missing = Annotated[
-    list[str] | None,
-    typer.Option(help="A code for a missing value, such as -999; or none.", metavar="CODE"),
-]
-Level = Annotated[float, typer.Option(help="The coverage of intervals.")]
-Quantiles = Annotated[
-    str | None, typer.Option(help="Quantiles of a new label to write: 0.1,0.9.", metavar="LIST")
-]
-Exceeds = Annotated[
-    list[float] | None,
-    typer.Option(help="Write the chance that a new label is above this.", metavar="VALUE"),
-]
-Seed = Annotated[int, typer.Option(min=0, help="Seeds every random choice.")]
-Scheduler = Annotated[
-    str | None,
-    typer.Option(help="A Dask scheduler whose workers see the files.", metavar="ADDRESS"),
-]
-
 # Messages name Python's arguments, as in "pass missing='-999'".
 _KEYWORD = re.compile(r"(?<![^ ])(\w+)=(?:True|'([^']*)')?(?=[ ,.]|$)")
 
@@ -87,33 +70,6 @@ def _as_option(keyword: re.Match[str]) -> str:
     if not any(keyword[1] in signature(command).parameters for command in commands):
         return keyword[0]
     return " ".join(filter(None, [f"--{keyword[1].replace('_', '-')}", keyword[2]]))
-
-
-def _threshold(text: str) -> float | None:
-    try:
-        return None if text.lower() == "none" else float(text)
-    except ValueError:
-        raise InputError(f"--threshold must be a probability or none, not {text!r}.") from None
-
-
-def _by_class(text: str | None, option: str) -> Any:
-    """One number, or a number for each named class."""
-    if text is None:
-        return None
-    pairs = [part.rpartition("=") for part in text.split(",")]
-    try:
-        if "=" not in text:
-            return float(text)
-        found = {name.strip(): float(number) for name, _, number in pairs if name}
-    except ValueError:
-        found = {}
-    if len(found) < len(pairs):
-        raise InputError(f"{option} takes CLASS=NUMBER,... with each class once, not {text!r}.")
-    return found
-
-
-def _class_prior(text: str | None) -> Any:
-    return _by_class(text, "--class-prior") if text and "=" in text else text
 
 
 @contextmanager
@@ -140,7 +96,7 @@ def _before_any_command(
     pass
 
 
-@app.command()
+@app.command(cls=GroupedHelp)
 def run(
     table: Table,
     target: Target = None,
@@ -148,9 +104,9 @@ def run(
     out: Annotated[Path, typer.Option(help="The folder for the results.")] = Path("trueup-out"),
     task: Annotated[str | None, typer.Option(help="regression or classification.")] = None,
     labels: Sheets = None,
-    id: Annotated[str | None, _column("Names each row.")] = None,
+    id: Annotated[str | None, column("Names each row.")] = None,
     groups: Groups = None,
-    time: Annotated[str | None, _column("When each row was observed; else a sole date.")] = None,
+    time: Annotated[str | None, column("When each row was observed; else a sole date.")] = None,
     chosen: Chosen = None,
     categorical: Categorical = None,
     drop: Dropped = None,
@@ -165,9 +121,9 @@ def run(
         str | None, typer.Option(help="The labels' range: 0,100 or 0,none.", metavar="LOW,HIGH")
     ] = None,
     period: Annotated[float | None, typer.Option(help="For angles: 360.")] = None,
-    sample_weight: Annotated[str | None, _column("Each label's relative precision.")] = None,
-    trials: Annotated[str | None, _column("The trials behind each share, or one number.")] = None,
-    censored: Annotated[str | None, _column("-1: at most the label; 1: at least; else 0.")] = None,
+    sample_weight: Annotated[str | None, column("Each label's relative precision.")] = None,
+    trials: Annotated[str | None, column("The trials behind each share, or one number.")] = None,
+    censored: Annotated[str | None, column("-1: at most the label; 1: at least; else 0.")] = None,
     prior_size: Annotated[
         float | None, typer.Option(help="The residual's prior sd, in the target's units.")
     ] = None,
@@ -208,10 +164,10 @@ def run(
     arguments: dict[str, Any] = locals() | {"classes": classes and classes.split(",")}
     with _plain_errors():
         arguments |= {
-            "threshold": _threshold(threshold),
-            "max_error": _by_class(max_error, "--max-error"),
-            "min_recall": _by_class(min_recall, "--min-recall"),
-            "class_prior": _class_prior(class_prior),
+            "threshold": threshold_from(threshold),
+            "max_error": by_class_from(max_error, "--max-error"),
+            "min_recall": by_class_from(min_recall, "--min-recall"),
+            "class_prior": class_prior_from(class_prior),
             "bounds": bounds_from(bounds),
             "trials": int(trials) if trials and trials.isdigit() else trials,
             "prior": prior_from(*map(arguments.pop, ("prior_size", "prior_noise", "term"))),
@@ -221,7 +177,7 @@ def run(
     typer.echo(f"{result.headline()}\n\nReport: {out / 'report.html'}")
 
 
-@app.command()
+@app.command(cls=GroupedHelp)
 def predict(
     model: Model,
     table: Table,
@@ -240,10 +196,10 @@ def predict(
     typer.echo(f"Wrote {out}")
 
 
-@app.command()
+@app.command(cls=GroupedHelp)
 def evaluate(
     table: Table,
-    target: Annotated[list[str] | None, _column("The labels; or several raters' columns.")] = None,
+    target: Annotated[list[str] | None, column("The labels; or several raters' columns.")] = None,
     f0: BlackBox = None,
     out: Annotated[Path, typer.Option(help="The folder for the results.")] = Path(
         "trueup-estimates"
@@ -254,8 +210,8 @@ def evaluate(
     ] = None,
     q: Annotated[list[float] | None, typer.Option(help="The level of a quantile.")] = None,
     for_class: Annotated[str | None, typer.Option(help="The one class to report on.")] = None,
-    by: Annotated[str | None, _column("Estimate, rank and compare these slices.")] = None,
-    pairs: Annotated[list[str] | None, _column("The two systems that each row compares.")] = None,
+    by: Annotated[str | None, column("Estimate, rank and compare these slices.")] = None,
+    pairs: Annotated[list[str] | None, column("The two systems that each row compares.")] = None,
     versus: Versus = None,
     formula: Annotated[
         str | None, typer.Option(help="A regression, such as 'y ~ a + C(b)'.")
@@ -273,9 +229,9 @@ def evaluate(
     ] = None,
     labels: Sheets = None,
     groups: Groups = None,
-    time: Annotated[str | None, _column("When each row was observed.")] = None,
-    probability: Annotated[str | None, _column("Each row's chance of being labelled.")] = None,
-    strata: Annotated[str | None, _column("Parts that were sampled at their own rates.")] = None,
+    time: Annotated[str | None, column("When each row was observed.")] = None,
+    probability: Annotated[str | None, column("Each row's chance of being labelled.")] = None,
+    strata: Annotated[str | None, column("Parts that were sampled at their own rates.")] = None,
     class_prior: Shares = None,
     costs: Costs = None,
     chosen: Chosen = None,
@@ -293,7 +249,7 @@ def evaluate(
     del arguments["metric"], arguments["seed"]
     metrics = metric and ",".join(metric).split(",")
     with _plain_errors():
-        arguments["class_prior"] = _class_prior(class_prior)
+        arguments["class_prior"] = class_prior_from(class_prior)
         found, threshold = evaluate_table(**arguments, metrics=metrics, random_state=seed)
     typer.echo(f"{in_words(found)}\n\nReport: {out / 'report.html'}")
     if threshold:
@@ -301,7 +257,7 @@ def evaluate(
         raise typer.Exit(_THRESHOLD_MISSED if threshold.failures else 0)
 
 
-@app.command()
+@app.command(cls=GroupedHelp)
 def select(
     table: Table,
     budget: Annotated[int | None, typer.Option(help="How many rows you can label.")] = None,
@@ -309,7 +265,7 @@ def select(
         float | None, typer.Option(help="In place of a budget: the interval's width to reach.")
     ] = None,
     purpose: Annotated[str, typer.Option(help="all, estimate, accept or train.")] = "all",
-    show: Annotated[list[str] | None, _column("Show the labeller f0 or dropped columns.")] = None,
+    show: Annotated[list[str] | None, column("Show the labeller f0 or dropped columns.")] = None,
     out: Annotated[Path, typer.Option(help="The sheet: .csv or .xlsx.")] = Path("to_label.csv"),
     target: Target = None,
     f0: BlackBox = None,
@@ -332,7 +288,7 @@ def select(
     )
 
 
-@app.command()
+@app.command(cls=GroupedHelp)
 def sensitivity(
     model: Model,
     out: Annotated[Path | None, typer.Option(help="A file for the table of all settings.")] = None,
@@ -343,7 +299,7 @@ def sensitivity(
         typer.echo(check_priors(model, out, plot).headline())
 
 
-@app.command()
+@app.command(cls=GroupedHelp)
 def demo(
     out: Annotated[Path, typer.Option(help="The folder for the results.")] = Path("trueup-demo"),
 ) -> None:
