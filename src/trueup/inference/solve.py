@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from trueup.arrays import Bools, Floats, Ints
+from trueup.arrays import Bools, Floats, Ints, thinned
 from trueup.inference.coefficients import Coefficients
 from trueup.inference.design import Design
 from trueup.inference.interval import HEAVY_TAIL, Pair, Uncertainty, surprise_sizes, upper_tail
@@ -145,7 +145,7 @@ def mean_loss(
     # A label's controls count once more, the other way, as part of the table.
     of_controls = shares - design.row_shares * (not design.is_for_table)
 
-    def scaled(own: Floats, rows: Bools | slice) -> tuple[Floats, Floats]:
+    def scaled(own: Floats, rows: Bools | Ints) -> tuple[Floats, Floats]:
         centre = centres[design.strata[rows]]
         return (
             (own - centre[:, :1]) * shares[rows, None] / weight,
@@ -155,7 +155,7 @@ def mean_loss(
     some = _some(len(losses))
     outcomes = Outcomes.of(*scaled(possible[some], some))
     if beliefs is not None:
-        draws = (design.row_shares / shares)[some, None] * some.step
+        draws = (design.row_shares / shares)[some, None] * len(losses) / len(some)
         # No model is so sure that an outcome counts for nothing.
         outcomes = replace(outcomes, chances=beliefs[some] * draws + outcomes.chances / 10)
     sizes, unsampled = np.bincount(units[random]), 1 - design.sampled
@@ -172,8 +172,9 @@ def mean_loss(
     )
 
 
-def _some(rows: int) -> slice:
-    return slice(None, None, -(-rows // _ROWS_FOR_SURPRISES))
+def _some(rows: int) -> Ints:
+    """At random, since every k-th row could miss a kind of row that comes in turn."""
+    return thinned(np.empty(0, dtype=int), rows, _ROWS_FOR_SURPRISES)
 
 
 def solve(mean: MeanLoss, fit: Coefficients, level: float) -> Solution:
