@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy.special import gammainc, gammaln
 lazy import jax.numpy as jnp
-lazy import numpyro.distributions as dist
+lazy from numpyro import distributions as dist
 
 from trueup.arrays import Floats
 from trueup.residual.likelihoods.base import (

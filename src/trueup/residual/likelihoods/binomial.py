@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 from scipy.special import betainc, betaln
-lazy import numpyro.distributions as dist
+lazy from numpyro import distributions as dist
 
 from trueup.arrays import Bools, Floats
 from trueup.residual.likelihoods.base import (

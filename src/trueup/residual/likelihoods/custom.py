@@ -9,8 +9,8 @@ import numpy as np
 lazy import jax
 lazy import jax.numpy as jnp
 lazy import numpyro
-lazy import numpyro.distributions as dist
 lazy from jax.flatten_util import ravel_pytree
+lazy from numpyro import distributions as dist
 lazy from numpyro import handlers
 
 from trueup.arrays import Bools, Floats

@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy.special import betaln, log_ndtr, ndtr, stdtr
-lazy import numpyro.distributions as dist
+lazy from numpyro import distributions as dist
 
 from trueup.arrays import Floats
 from trueup.residual.likelihoods.base import Labels, Likelihood, Priors, Rows, traced_censoring

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import log_ndtr, ndtr
 lazy import jax.numpy as jnp
 lazy import jax.scipy.special
-lazy import numpyro.distributions as dist
+lazy from numpyro import distributions as dist
 
 from trueup.arrays import Floats
 from trueup.residual.likelihoods.base import (
