@@ -14,6 +14,7 @@ import typer
 from distributed import LocalCluster
 
 import trueup
+import trueup.sheet
 from analysis import harness
 from analysis.__main__ import scripts
 from analysis.speed.cases import CASES
@@ -99,7 +100,8 @@ def test_every_public_function_and_command_has_a_speed_case():
 
 
 def test_analysis_imports_only_public_names():
-    public = {"trueup", "models", *trueup.__all__}
+    documented = ["models", "margin_bounds", *trueup.sheet.__all__]
+    public = {"trueup", *documented, *trueup.__all__}
     for path in (harness.ROOT / "analysis").rglob("*.py"):
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
             for each in node.names if isinstance(node, ast.Import | ast.ImportFrom) else ():

@@ -1,13 +1,13 @@
 """What a random label is worth when estimating a classifier's error, beside PPI++."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+import trueup
 from analysis import harness
 from analysis.baselines import evaluation as peers
 from analysis.baselines.heads import class_head
@@ -15,9 +15,6 @@ from analysis.benchmarks import worth
 from analysis.benchmarks.worth import ALONE, LEVEL
 from analysis.harness import Pool, Records
 from trueup import RiskEstimate
-from trueup.inference.estimation import Estimation
-from trueup.inference.metrics import quantities
-from trueup.inputs.reading import Reading, read_sample
 
 LABELS, MOST_CLASSES = 200, 10
 ON_F0, ON_HEAD, FOR_TABLE = "PPI++ on f0", "PPI++ on a head", "trueup, scope table"
@@ -39,14 +36,12 @@ def loss_matrices(pool: Pool) -> tuple[dict[str, np.ndarray], int]:
     }, rarest
 
 
-def in_both_scopes(
-    X: Any, task: str, metrics: Sequence[str], for_class: int | None = None, **given: Any
-) -> Iterator[tuple[RiskEstimate, RiskEstimate]]:
-    """`trueup.evaluate_all` with each scope, from one fit of its controls."""
-    estimation = Estimation.of(read_sample(X, Reading(task, fits=False), **given), LEVEL, 0)
-    wanted = [q for metric in metrics for q in quantities(estimation.sample, metric, for_class, ())]
-    scopes = (estimation, replace(estimation, scope="table"))
-    return zip(*(each.estimates(wanted) for each in scopes), strict=True)
+def in_both_scopes(*arguments: Any, **settings: Any) -> Iterator[tuple[RiskEstimate, RiskEstimate]]:
+    population, table = (
+        trueup.evaluate_all(*arguments, **settings, level=LEVEL, scope=scope)
+        for scope in ("population", "table")
+    )
+    return zip(population, table, strict=True)
 
 
 def compared(
@@ -69,7 +64,7 @@ def one_split(name: str, pool: Pool, seed: int) -> Records:
     labelled = harness.split(len(classes), LABELS, 0, seed)[0]
     y, (matrices, rarest) = harness.masked(classes, labelled), loss_matrices(pool)
     head = class_head(pool["embedding"], f0, y)
-    results = in_both_scopes(pool["embedding"], "classification", [*matrices], rarest, y=y, f0=f0)
+    results = in_both_scopes(pool["embedding"], y, f0, metrics=[*matrices], for_class=rarest)
     for ours, (metric, matrix) in zip(results, matrices.items(), strict=True):
         losses = matrix[np.arange(len(f0)), classes]
         found = compared(ours, losses, [(matrix * p).sum(axis=1) for p in (f0, head)], labelled)
@@ -87,7 +82,7 @@ the population behind the table, so they also allow for the pool's own noise.
 
 
 def main() -> None:
-    options = harness.parser(__doc__, seeds=60).parse_args()
+    options = harness.parser(__doc__, seeds=40).parse_args()
     seeds = harness.seeds(options)
     pools = pools_of_few_classes(options.data)
     runs = harness.run_grid(one_split, harness.grid(pools, seeds), options)

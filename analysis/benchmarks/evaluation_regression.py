@@ -18,14 +18,14 @@ def one_split(name: str, table: pd.DataFrame, seed: int) -> Records:
     head = number_head(table.drop(columns=["y", "f0"]), f0, hidden.y.to_numpy())
     losses = {"mean": (y, head), "bias": (f0 - y, f0 - head)}
     losses["mse"] = (f0 - y) ** 2, (f0 - head) ** 2
-    results = in_both_scopes(hidden, "regression", [*losses], y="y", f0="f0")
+    results = in_both_scopes(hidden, "y", "f0", metrics=[*losses])
     for ours, (metric, (loss, expected)) in zip(results, losses.items(), strict=True):
         found = compared(ours, loss, [f0, expected], labelled)
         yield from worth.judged(found, loss.mean(), data=name, metric=metric, seed=seed)
 
 
 def main() -> None:
-    options = harness.parser(__doc__, seeds=30).parse_args()
+    options = harness.parser(__doc__, seeds=20).parse_args()
     seeds = harness.seeds(options)
     found = harness.regression_tables(options.data)
     found = {name: t.sample(min(len(t), MOST_ROWS), random_state=0) for name, t in found.items()}
