@@ -169,7 +169,7 @@ def read(data: Path) -> dict[str, pd.DataFrame]:
 
 
 def main() -> None:
-    parser = harness.parser(__doc__, seeds=60)
+    parser = harness.parser(__doc__, seeds=40)
     parser.add_argument("--tasks", nargs="+", default=[*TASKS], choices=TASKS)
     options = parser.parse_args()
     seeds, tables = harness.seeds(options), read(options.data)

@@ -78,7 +78,7 @@ def one_seed(name: str, pool: Pool, seed: int) -> Records:
 
 
 def main() -> None:
-    options = harness.parser(__doc__, seeds=12).parse_args()
+    options = harness.parser(__doc__, seeds=8).parse_args()
     seeds, pools = harness.seeds(options), pools_of_few_classes(options.data)
     runs = harness.run_grid(one_seed, harness.grid(pools, seeds), options)
     table = worth.cells(runs)

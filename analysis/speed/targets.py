@@ -62,6 +62,14 @@ def at_most(times: float) -> Check:
     return check
 
 
+def within(seconds: float) -> Check:
+    def check(target: Target, results: pd.DataFrame) -> Finding:
+        taken = target.ours(results).seconds
+        return f"≤ {1000 * seconds:g} ms", f"{number(1000 * taken)} ms", taken <= seconds
+
+    return check
+
+
 def more_draws(times: float) -> Check:
     def check(target: Target, results: pd.DataFrame) -> Finding:
         ours, theirs = target.ours(results), target.theirs(results)
@@ -158,6 +166,19 @@ TARGETS = [
         ("chunked NumPy", "faiss, nearest anchor only"),
     ),
     Target(BOUNDS, "lipschitz_bounds", 200_000, (faster(0.75),), ("bare SGEMM",)),
+    Target(
+        "`evaluate`, a judge alone, 2,000 rows",
+        "evaluate, a judge's pass rate",
+        2000,
+        (within(0.015),),
+    ),
+    Target(
+        "`evaluate` with an embedding, 200 labels",
+        "evaluate, accuracy",
+        NEWS,
+        (faster(2),),
+        ("ppi_py with a cross-fitted head",),
+    ),
     Target(
         "select 200 of 7,600 × 384",
         "select_labels, 200",

@@ -4,8 +4,9 @@ import numpy as np
 
 from trueup.arrays import Floats, Ints
 
-# This share of the chances is spread evenly, since a model can be sure and wrong.
-_EVEN_SHARE = 0.15
+# This share of a sheet's chances is spread evenly. A model can be sure and wrong, and one sheet
+# serves many figures.
+_EVEN_SHARE = 0.6
 _ROWS_FOR_DIRECTION = 256
 _POWER_STEPS = 4
 
@@ -14,13 +15,13 @@ def tilts(variance: Floats, among: np.ndarray, audit_share: float) -> Floats:
     """Each row's chance over the mean chance ``among`` the candidates.
 
     An estimate is most precise if chances follow the root of the loss's ``variance`` (Neyman). An
-    audit gives every row ``audit_share`` of the mean already, so only the excess is drawn for.
+    audit gives every row ``audit_share`` of the mean, which counts towards the even share.
     """
     spreads = np.sqrt(variance.clip(0))
     if not spreads[among].any():
         return np.ones(len(variance))
-    excess = np.maximum(spreads / spreads[among].mean() - audit_share, 0)
-    return _EVEN_SHARE + (1 - _EVEN_SHARE) * excess / excess[among].mean()
+    even = (_EVEN_SHARE - audit_share) / (1 - audit_share)
+    return even + (1 - even) * spreads / spreads[among].mean()
 
 
 def capped(weights: Floats, among: np.ndarray, count: int) -> Floats:
