@@ -11,6 +11,7 @@ from typer.main import get_command
 from typer.testing import CliRunner
 
 import trueup
+from analysis import api_reference
 from trueup.cli import app
 
 ROOT = Path(__file__).parents[1]
@@ -81,3 +82,9 @@ def test_reference_lists_every_public_name_and_option():
     parameters = [p for command in get_command(app).commands.values() for p in command.params]
     options = {name for p in parameters for name in p.opts if name.startswith("--")}
     assert [name for name in [*trueup.__all__, *options] if f"`{name}" not in text] == []
+
+
+def test_the_api_reference_is_that_of_the_docstrings():
+    assert api_reference.PAGE.read_text() == api_reference.page(), (
+        "python -m analysis.api_reference"
+    )
