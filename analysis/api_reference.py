@@ -1,6 +1,7 @@
 """Write docs/api.md from the docstrings of the public names."""
 
 import inspect
+import re
 from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
@@ -29,14 +30,14 @@ def _entries(name: str) -> Iterator[str]:
             member = getattr(member, "__func__", member)
             home = thing.__name__ if isinstance(thing, ModuleType) else "trueup"
             is_ours = callable(member) and str(getattr(member, "__module__", "")).startswith(home)
-            if is_ours and own[0] != "_" and member.__doc__ and not _is_inner(member):
+            if is_ours and own[0] != "_" and member.__doc__ and _is_in_manual(own):
                 yield _entry("###", f"{name}.{own}", member)
 
 
-def _is_inner(member: Any) -> bool:
-    """Whether it takes inputs that only trueup can make."""
-    annotations = " ".join(map(str, getattr(member, "__annotations__", {}).values()))
-    return any(f".{kind}" in annotations for kind in ("Sample", "NewRows", "Reading", "Family"))
+def _is_in_manual(name: str) -> bool:
+    """Members that no other page shows are internal, and free to change."""
+    pages = (each for each in PAGE.parent.glob("*.md") if each != PAGE)
+    return any(re.search(rf"[`.]{name}[`(]", each.read_text(encoding="utf-8")) for each in pages)
 
 
 def _entry(level: str, name: str, thing: Any) -> str:
