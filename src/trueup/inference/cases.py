@@ -8,6 +8,7 @@ from scipy.special import ndtr, ndtri
 
 from trueup.arrays import Bools, Floats, Ints
 from trueup.inference.design import Design
+from trueup.residual.gate import MIN_UNITS
 
 _MOST_STEPS = 20
 _NODES = ndtri((np.arange(15) + 0.5) / 15)
@@ -136,7 +137,8 @@ def _scale_steps(labels: Floats, f0: Floats) -> Floats | None:
         return np.arange(2.0)
     if len(steps) == 1:
         # Only f0 shows where else a label might lie.
-        return np.unique([steps[0], np.nanmin(f0), np.nanmax(f0)])
+        scale = np.unique([steps[0], np.nanmin(f0), np.nanmax(f0)])
+        return scale if len(labels) >= MIN_UNITS or len(scale) == 1 else None
     is_short = np.ptp(steps) <= _MOST_STEPS * np.diff(steps).min()
     return steps if is_short and len(labels) >= 2 * len(steps) else None
 

@@ -149,7 +149,7 @@ class RiskEstimate(Result):
 
     def headline(self) -> str:
         if math.isnan(self.value):
-            return f"{self.name} is unknown: no label bears on it"
+            return " ".join([f"{self.name} is unknown.", *self.notes[:1]])
         ends = self.labels_only_interval if self.shifted else self.interval
         value, low, high = rounded(self.value, *ends)
         text = f"{self.name} is {value} ({100 * self.level:g}% interval {low} to {high})"

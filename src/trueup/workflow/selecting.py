@@ -10,6 +10,7 @@ import pandas as pd
 
 from trueup.arrays import Ints
 from trueup.errors import InputError
+from trueup.inputs import cells
 from trueup.inputs.features import FeatureEncoder, Features
 from trueup.inputs.missing import Missing, declared_codes, refuse_codes
 from trueup.inputs.reading import Reading, read_sample
@@ -112,7 +113,8 @@ def select(
             find_columns(categorical, X.columns),
         )
         schema = decide_roles(X, has_label, categorical=categories, missing=codes)
-        if has_label.sum() < _FEWEST_TO_LEARN:
+        distinct = cells.as_text(known.labels).nunique()
+        if has_label.sum() < _FEWEST_TO_LEARN or distinct < 2:
             outlook = Outlook.before_labels(X, schema, black_box, logits)
         else:
             source = black_box[0] if len(black_box) == 1 else black_box or None
@@ -120,6 +122,8 @@ def select(
                 None, None, logits, source is not None, pool.origin is not None, False
             )
             reading = replace(reading, source=source, categorical=categories, missing=missing)
+            # Whole numbers that seldom repeat are counts or amounts, with or without an f0.
+            reading = replace(reading, prefers_numbers=bool(distinct > has_label.sum() / 2))
             outlook = Outlook.from_labels(_sample(X, reading, known, rows), seed)
         plan = Plan(aim, outlook.estimates, outlook.spread)
         budget = budget or plan.budget_for(width or 0.0, unlabelled)
