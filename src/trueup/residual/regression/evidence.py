@@ -5,7 +5,7 @@ from the mean, and that from a series in time. No random number depends on a see
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -90,15 +90,19 @@ def weigh(
     robust = np.min([*(signs for signs, _ in found), *doubts], axis=0)
     at_cap = np.any([is_top & (signs == robust) for signs, is_top in found], axis=0)
 
-    gates = []
-    for median, evidence, is_top in zip(amplitudes, robust, at_cap & (robust > 0), strict=True):
-        own = replace(mixture, amplitude=median)
-        ordinary, model = own.log_bayes_factor(residuals), own.log_bayes_factor(screening.pulled_in)
-        gate = Gate(float(evidence), int(partitions[0].max()) + 1, at_cap=bool(is_top))
-        gates.append(
-            replace(gate, ordinary_log_bayes_factor=ordinary, model_log_bayes_factor=model)
+    ordinary, model = (
+        mixture.log_bayes_factors(each, amplitudes) for each in (residuals, screening.pulled_in)
+    )
+    return [
+        Gate(
+            float(robust[place]),
+            int(partitions[0].max()) + 1,
+            at_cap=bool(at_cap[place] and robust[place] > 0),
+            ordinary_log_bayes_factor=float(ordinary[place]),
+            model_log_bayes_factor=float(model[place]),
         )
-    return gates
+        for place in range(len(amplitudes))
+    ]
 
 
 def sign_evidence(

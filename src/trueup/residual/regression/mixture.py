@@ -1,5 +1,6 @@
 """The posterior over kernels and amplitudes, and the function that it averages to."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -87,7 +88,15 @@ class Mixture:
 
     def log_bayes_factor(self, targets: Floats) -> float:
         """The evidence for the mixture in (n,) targets, over that for pure noise."""
-        return float(np.logaddexp.reduce(self.log_joint(targets, self.amplitudes), axis=None))
+        return float(self.log_bayes_factors(targets, [self.amplitude])[0])
+
+    def log_bayes_factors(self, targets: Floats, medians: Iterable[float]) -> Floats:
+        """`log_bayes_factor` under each of several medians, for about the cost of one."""
+        each = [replace(self, amplitude=median).amplitudes for median in medians]
+        ratios = np.unique(np.concatenate([own.ratios for own in each]))
+        by_node = np.logaddexp.reduce(self.log_joint(targets, Amplitudes(ratios, 0 * ratios)))
+        joint = (by_node[ratios.searchsorted(own.ratios)] + own.log_weights for own in each)
+        return np.array([np.logaddexp.reduce(own) for own in joint])
 
     def smooth(self, targets: Floats, *, one_scale: bool = False) -> Smoothing:
         """With ``one_scale``, the likeliest curved kernel stands in for all of them."""

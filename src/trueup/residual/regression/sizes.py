@@ -45,7 +45,7 @@ class Sizes:
         """(nodes,) log evidence in (n,) ``targets`` at each λ, over that for pure noise."""
         if self == UNSTATED:
             return log_bayes_factors(spectrum, ratios, targets[:, None])[:, 0]
-        log_determinant = np.log1p(ratios[:, None] * spectrum.values).sum(axis=1)
+        log_determinant = spectrum.log_determinants(ratios)
         misfits, total = spectrum.misfits(ratios, targets[:, None])[:, 0], targets @ targets
         if self.is_exact:
             return -(log_determinant + misfits - total) / 2

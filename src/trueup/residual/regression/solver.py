@@ -18,6 +18,8 @@ from trueup.residual.regression.spectrum import Spectrum, decompose
 _STEP = 0.02
 # Doubt about the amplitude moves the mean along a curve, which this many directions span.
 _DIRECTIONS = 4
+# Amplitudes this much less probable than the best one change no digit that matters.
+_UNLIKELY = 1e-12
 # A wild label is given this many times the noise, which leaves it no say.
 _WILD_NOISE = 1e4
 
@@ -76,6 +78,8 @@ class Solver:
         """The residual's posterior mean and covariance, with s and λ integrated out."""
         spectrum, chances = self.spectrum, self._smoothing.probabilities[0]
         ratios, variances = self._mixture.amplitudes.ratios, self._weighted_variances
+        likely = chances > _UNLIKELY * chances.max()
+        chances, ratios, variances = chances[likely], ratios[likely], variances[likely]
         gains = ratios[:, None] / (1 + ratios[:, None] * spectrum.values)
         # The mean of the conditional covariances, and the covariance of the conditional means.
         explained = spectrum.to_basis * np.sqrt(variances * ratios @ gains)

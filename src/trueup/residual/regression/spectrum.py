@@ -5,6 +5,7 @@ only λ is left for quadrature.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.linalg import eigh
@@ -81,8 +82,24 @@ class Spectrum:
         # The damped part within the kernel's range, and all that lies outside it.
         rounding = 8 * max(np.finfo(targets.dtype).eps, np.finfo(self.vectors.dtype).eps)
         outside = np.maximum(total - energy.sum(axis=0), rounding * total)
-        damping = 1 / (1 + ratios[:, None] * self.values)
-        return damping.astype(targets.dtype) @ energy + outside
+        return self._damping(ratios)[0].astype(targets.dtype, copy=False) @ energy + outside
+
+    def log_determinants(self, ratios: Floats) -> Floats:
+        """(nodes,) ``log det(I + λK)`` at each λ in ``ratios``."""
+        return self._damping(ratios)[1]
+
+    def _damping(self, ratios: Floats) -> tuple[Floats, Floats]:
+        """A fit asks many times for one grid of λ, so the last one is remembered."""
+        key, known = ratios.tobytes(), self._known
+        if (found := known.get(key)) is None:
+            signal = ratios[:, None] * self.values
+            known.clear()
+            found = known[key] = 1 / (1 + signal), np.log1p(signal).sum(axis=1)
+        return found
+
+    @cached_property
+    def _known(self) -> dict[bytes, tuple[Floats, Floats]]:
+        return {}
 
 
 @dataclass(frozen=True)
@@ -96,10 +113,14 @@ class Amplitudes:
     def half_cauchy(
         cls, median: float, step: float, lowest: float = -8.0, highest: float = 9.0
     ) -> Amplitudes:
-        """A half-Cauchy on √λ: in t = log(√λ / median) its density is 1 / (π cosh t)."""
-        nodes = np.arange(lowest, highest + step / 2, step)
-        weights = 1 / np.cosh(nodes)
-        return cls(median**2 * np.exp(2 * nodes), np.log(weights / weights.sum()))
+        """A half-Cauchy on √λ: in t = log(√λ / median) its density is 1 / (π cosh t).
+
+        Every median takes its nodes from one lattice, so several priors can share their work.
+        """
+        places = np.arange(int((highest - lowest) / step + 0.5) + 1) + round(np.log(median) / step)
+        nodes = lowest + step * places
+        weights = 1 / np.cosh(nodes - np.log(median))
+        return cls(np.exp(2 * nodes), np.log(weights / weights.sum()))
 
 
 def decompose(
@@ -183,5 +204,5 @@ def log_bayes_factors(
     by default n.
     """
     unexplained = spectrum.misfits(ratios, residuals) / np.einsum("ij,ij->j", residuals, residuals)
-    log_determinant = np.log1p(ratios[:, None] * spectrum.values).sum(axis=1, keepdims=True)
+    log_determinant = spectrum.log_determinants(ratios)[:, None]
     return -0.5 * (log_determinant + (freedom or len(residuals)) * np.log(unexplained))
