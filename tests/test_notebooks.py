@@ -17,7 +17,7 @@ def figures(notebook):
     return sum("image/png" in output.get("data", {}) for output in outputs(notebook))
 
 
-@pytest.mark.parametrize("name", ["posterior_diagnostics", "prior_sensitivity", "few_labels"])
+@pytest.mark.parametrize("name", [path.stem for path in sorted(FOLDER.glob("*.ipynb"))])
 def test_notebook(name, tmp_path):
     notebook = nbformat.read(FOLDER / f"{name}.ipynb", as_version=4)
     stored = figures(notebook)

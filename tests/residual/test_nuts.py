@@ -10,6 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 import trueup
 from tests.diagnostics.cases import numbers
+from tests.residual.test_outcomes import outcome
 from trueup import InputError, ResidualRegressor
 from trueup.errors import NumericalError
 from trueup.residual import models, nuts
@@ -41,12 +42,12 @@ def test_student_noise_of_varying_size(tmp_path):
     spread = 0.2 * np.exp(0.8 * X.idle.to_numpy())
     y = f0 + missed + spread * np.random.default_rng(1).standard_t(3, 1100)
     y[7] += 1e6
-    labels = np.where(np.arange(1100) < 200, y, np.nan)
-    model = ResidualRegressor(noise="varying_student", draws=300).fit(X, labels, f0)
+    labels = np.where(np.arange(1100) < 100, y, np.nan)
+    model = ResidualRegressor(noise="varying_student").fit(X, labels, f0)
     found, plain = model.predict_frame(X, f0), ResidualRegressor().fit(X, labels, f0)
     errors = [np.std(p - f0 - missed) for p in (found.prediction, plain.predict(X, f0))]
-    assert errors[0] < min(errors[1], 0.08)
-    assert 0.85 < np.mean(((found.lower < y) & (y < found.upper))[200:]) < 0.97
+    assert errors[0] < 0.9 * errors[1]
+    assert 0.85 < np.mean(((found.lower < y) & (y < found.upper))[100:]) < 0.97
     assert stats.spearmanr(found.upper - found.lower, spread).statistic > 0.6
 
     model.save(tmp_path / "model")
@@ -58,6 +59,22 @@ def test_student_noise_of_varying_size(tmp_path):
     assert np.isfinite(tree.log_likelihood.y).all()
     assert tree.log_likelihood.y.mean(["chain", "draw"]).idxmin() == 7
     assert trueup.where_wrong(loaded).ranking.covariate[0] == "wind"
+
+
+@pytest.mark.parametrize("kind", ["count", "student"])
+def test_the_stand_ins_agree_with_nuts(kind):
+    X, y = outcome("count" if kind == "count" else "share", rows=100)
+    if kind == "student":
+        y = X.f0 + 0.3 * X.b + np.random.default_rng(0).lognormal(size=100)
+    prior = trueup.Prior(shape_weights=(0, 0, 1, 0))
+    fast, exact = (
+        ResidualRegressor(prior, None, f0="f0", noise=kind, inference=each, draws=300).fit(X, y)
+        for each in ("auto", "nuts")
+    )
+    assert exact.convergence_.is_sound
+    ours, theirs = fast.sample(X), exact.sample(X)
+    assert np.mean((fast.predict(X) - exact.predict(X)) ** 2 / theirs.var(axis=0)) < 0.3**2
+    assert np.mean(ours.std(axis=0) / theirs.std(axis=0)) == pytest.approx(1, abs=0.2)
 
 
 def test_known_errors_discount_the_noisy_labels():

@@ -138,6 +138,11 @@ class Sample:
         return self.labelled & self.has_f0
 
     @property
+    def weighed(self) -> Bools:
+        """The usable labels whose weight is not zero."""
+        return self.usable & (True if self.label_weights is None else self.label_weights > 0)
+
+    @property
     def random(self) -> Bools:
         return self.labelled & ~self.chosen
 

@@ -25,13 +25,14 @@ from trueup.inputs.sample import Sample
 from trueup.residual import sampled
 from trueup.residual.base import BlackBoxEstimator, Seed, seed_for_draws
 from trueup.residual.cross_fit import cross_forecasts
+from trueup.residual.declaration import settled_outcome
 from trueup.residual.forecast import calibrate
 from trueup.residual.gate import Gate, check_threshold
 from trueup.residual.likelihoods.base import Likelihood
 from trueup.residual.likelihoods.choice import likelihood_for
 from trueup.residual.likelihoods.custom import Custom
 from trueup.residual.nuts import Chains
-from trueup.residual.outcome import CALIBRATED, NOISES, OPEN, Outcome, read_outcome
+from trueup.residual.outcome import CALIBRATED, NOISES, Outcome
 from trueup.residual.placement import Placement, coordinates
 from trueup.residual.predictor import Predictor
 from trueup.residual.prior import Prior, checked_prior
@@ -193,7 +194,7 @@ class ResidualRegressor(RegressorMixin, BlackBoxEstimator):
         return self._read_and_fit(X, reading_for(self.prior, reading), y=y, f0=f0, **structure)
 
     def _fit(self, sample: Sample) -> None:
-        prior, labelled, gate = checked_prior(self.prior, of_numbers=True), _weighed(sample), None
+        prior, labelled, gate = checked_prior(self.prior, of_numbers=True), sample.weighed, None
         outcome = self.outcome_of(sample)
         if (
             sample.trials is None
@@ -218,42 +219,12 @@ class ResidualRegressor(RegressorMixin, BlackBoxEstimator):
         """Check the settings, and read the kind of outcome from them and the labels."""
         check_threshold(self.threshold)
         self._check_choices(_CHOICES | ({} if callable(self.noise) else {"noise": NOISES}))
-        noise, prior, labelled = (
-            self.noise,
-            checked_prior(self.prior, of_numbers=True),
-            _weighed(sample),
-        )
-        if not labelled.any():
-            raise InputError("No row has both a label and a value of f0.")
-        if sample.trials is not None:
-            if noise not in ("auto", "binomial"):
-                raise InputError(f"trials= is for noise='binomial', not {noise!r}. Leave one out.")
-            noise = "binomial"
-        elif noise == "auto" and (
-            self.link == "log" or prior.noise or sample.label_error is not None
-        ):
-            noise = "normal"
-        if prior.noise and noise not in CALIBRATED:
-            raise InputError(f"Prior's noise is for normal or Student noise, not {noise!r}.")
-        if self.link == "log" and (self.period or noise in ("binomial", "ordinal")):
-            raise InputError(
-                "link='log' does not apply to angles, shares or ratings. Leave it out."
-            )
-        known, pool = sample[sample.distinct(labelled)[0]], sample.f0[sample.has_f0]
-        outcome = read_outcome(known.labels, known.f0, pool, noise, self.bounds, self.period)
-        if known.censored is not None and self.bounds is None:
-            outcome = _beyond_limits(outcome, known)
-        low, high = outcome.bounds
-        if (wrong := (known.labels < low) | (known.labels > high)).any():
-            raise InputError(
-                f"{known.describe_label(wrong)}, which is outside bounds={self.bounds!r}. "
-                "Correct it, or widen the bounds."
-            )
-        return outcome
+        prior = checked_prior(self.prior, of_numbers=True)
+        return settled_outcome(sample, prior, self.noise, self.link, self.bounds, self.period)
 
     def _prepare(self, sample: Sample, outcome: Outcome) -> None:
         """Place the labels."""
-        known, pool = sample[sample.distinct(_weighed(sample))[0]], sample.f0[sample.has_f0]
+        known, pool = sample[sample.distinct(sample.weighed)[0]], sample.f0[sample.has_f0]
         link, is_log = Link(), self.link == "log"
         if outcome.period:
             link = Link.circle(known.labels, outcome.period)
@@ -480,19 +451,8 @@ class ResidualRegressor(RegressorMixin, BlackBoxEstimator):
 
     def sizes(self, prior: Prior) -> Sizes:
         """The prior's stated sizes in the units of the posterior, at a typical row."""
-        law, training = self.fitted_likelihood(), self.training_
-        if prior.size is None and prior.noise is None:
-            return Sizes()
-        if law is None or law.is_calibrated:
-            unit = self.scales_.residual_scale * np.mean(1 / self.link_.slope(training.f0))
-        elif prior.noise:
-            raise InputError(f"Prior's noise is for normal or Student noise, not {law.name!r}.")
-        else:
-            rows = law.rows(training.f0, training.trials, training.numeric)
-            ends = law.from_prior().mean(np.outer([-0.01, 0.01], np.ones(len(rows.f0))), rows)
-            unit = np.mean(ends[1] - ends[0]) / 0.02
-        size, noise = (each and each / float(unit) for each in (prior.size, prior.noise))
-        return Sizes(size, noise)
+        unit = self.scales_.residual_scale
+        return self.training_.sizes(prior, self.link_, unit, self.fitted_likelihood())
 
     def _refits(self, priors: Sequence[Prior], gate: Gate | None) -> Iterator[Self]:
         """Copies fitted to `training_` under each prior, behind ``gate`` if it is given."""
@@ -597,22 +557,6 @@ def reading_for(prior: Prior | None, reading: Reading) -> Reading:
     """With each column that the prior's terms name read as they need it."""
     named = list(named_columns(checked_prior(prior, of_numbers=True).terms))
     return replace(reading, stated={name: isinstance(part, Effect) for name, part in named})
-
-
-def _weighed(sample: Sample) -> Bools:
-    """The labels that have a say."""
-    return sample.usable & (True if sample.label_weights is None else sample.label_weights > 0)
-
-
-def _beyond_limits(outcome: Outcome, known: Sample) -> Outcome:
-    """Censored labels pile up at a limit that the true values do cross."""
-    ends = zip((-1, 1), outcome.bounds, OPEN, strict=True)
-    low, high = (
-        none if ((known.censored == side) & (known.labels == end)).any() else end
-        for side, end, none in ends
-    )
-    wider = replace(outcome.plain() if outcome.is_inferred else outcome, bounds=(low, high))
-    return outcome if (low, high) == outcome.bounds else wider
 
 
 def _does_no_harm(richer: Fit, plain: Fit, training: Training) -> bool:

@@ -303,6 +303,21 @@ class Training:
             noise_shape=fit.noise_shape,
         )
 
+    def sizes(self, prior: Prior, link: Link, unit: float, law: Likelihood | None) -> Sizes:
+        """The prior's stated sizes in the units of the posterior, at a typical row."""
+        if prior.size is None and prior.noise is None:
+            return Sizes()
+        if law is None or law.is_calibrated:
+            step = unit * np.mean(1 / link.slope(self.f0))
+        elif prior.noise:
+            raise InputError(f"Prior's noise is for normal or Student noise, not {law.name!r}.")
+        else:
+            rows = law.rows(self.f0, self.trials, self.numeric)
+            ends = law.from_prior().mean(np.outer([-0.01, 0.01], np.ones(len(rows.f0))), rows)
+            step = np.mean(ends[1] - ends[0]) / 0.02
+        size, noise = (each and each / float(step) for each in (prior.size, prior.noise))
+        return Sizes(size, noise)
+
     def solver(self, prior: Prior, sizes: Sizes, posterior: Posterior) -> Solver:
         """The closed form behind ``posterior``, at the cost of decomposing its kernel again."""
         targets, noise = self.detrended, discounted(self.noise_shape, self.wild)

@@ -34,7 +34,10 @@ class Amount(Likelihood):
     has_zeros: bool
 
     name: ClassVar[str] = "amount"
-    is_log: ClassVar[bool] = True
+
+    @property
+    def is_log(self) -> bool:
+        return True
 
     @property
     def support(self) -> tuple[float, float]:

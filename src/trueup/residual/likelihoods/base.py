@@ -71,7 +71,6 @@ class Likelihood(ABC):
     name: ClassVar[str]
     # Calibrated likelihoods model the residuals, and held-out errors give their intervals.
     is_calibrated: ClassVar[bool] = False
-    is_log: ClassVar[bool] = False
     has_heavy_tails: ClassVar[bool] = False
 
     @abstractmethod
@@ -97,6 +96,11 @@ class Likelihood(ABC):
     @abstractmethod
     def traced_log_density(self, labels: Labels, r: Any) -> Any:
         """`log_likelihood` before weights, from NumPyro's own distributions, for NUTS."""
+
+    @property
+    def is_log(self) -> bool:
+        """Whether the residual multiplies the mean."""
+        return False
 
     @property
     def is_additive(self) -> bool:

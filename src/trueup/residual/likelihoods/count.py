@@ -27,7 +27,10 @@ class Count(Likelihood):
     least: float
 
     name: ClassVar[str] = "count"
-    is_log: ClassVar[bool] = True
+
+    @property
+    def is_log(self) -> bool:
+        return True
 
     @property
     def support(self) -> tuple[float, float]:

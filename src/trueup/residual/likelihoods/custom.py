@@ -49,6 +49,10 @@ class Custom(Likelihood):
     has_heavy_tails: ClassVar[bool] = True
 
     @property
+    def is_log(self) -> bool:
+        return self.least is not None
+
+    @property
     def is_additive(self) -> bool:
         return self.least is None
 
