@@ -100,7 +100,7 @@ def scores(fits: pd.DataFrame, measure: str) -> pd.DataFrame:
 
 
 def main() -> None:
-    options = harness.whole_run_options(harness.parser(__doc__, seeds=5))
+    options = harness.whole_run_options(harness.parser(__doc__, seeds=3))
     fits = harness.run_grid(
         compare, harness.grid(tables(options.data), LABELS, harness.seeds(options)), options
     )

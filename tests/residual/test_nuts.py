@@ -39,13 +39,14 @@ def test_the_closed_form_agrees_with_nuts_on_both_marginal_models():
 
 def test_student_noise_of_varying_size(tmp_path):
     X, _, f0, missed = numbers(1100, noise=0)
-    spread = 0.2 * np.exp(0.8 * X.idle.to_numpy())
-    y = f0 + missed + spread * np.random.default_rng(1).standard_t(3, 1100)
-    y[7] += 1e6
-    labels = np.where(np.arange(1100) < 100, y, np.nan)
-    model = ResidualRegressor(noise="varying_student").fit(X, labels, f0)
-    found, plain = model.predict_frame(X, f0), ResidualRegressor().fit(X, labels, f0)
-    errors = [np.std(p - f0 - missed) for p in (found.prediction, plain.predict(X, f0))]
+    spread, errors = 0.2 * np.exp(0.8 * X.idle.to_numpy()), np.zeros(2)
+    for seed in range(12):
+        y = f0 + missed + spread * np.random.default_rng(seed).standard_t(3, 1100)
+        y[7] += 1e6
+        labels = np.where(np.arange(1100) < 100, y, np.nan)
+        model = ResidualRegressor(noise="varying_student").fit(X, labels, f0)
+        found, plain = model.predict_frame(X, f0), ResidualRegressor().fit(X, labels, f0)
+        errors += [np.std(p - f0 - missed) for p in (found.prediction, plain.predict(X, f0))]
     assert errors[0] < 0.9 * errors[1]
     assert 0.85 < np.mean(((found.lower < y) & (y < found.upper))[100:]) < 0.97
     assert stats.spearmanr(found.upper - found.lower, spread).statistic > 0.6
