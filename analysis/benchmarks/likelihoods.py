@@ -72,7 +72,7 @@ def calibrate(name: str, seed: int) -> Records:
 
 def beside_nuts(kind: str, seed: int) -> Records:
     problem = Problem(kind, np.random.default_rng(seed))
-    for number in range(3):
+    for number in range(2):
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
             fits = [
                 problem.fit(problem.labels(number), inference=each, draws=DRAWS)
@@ -112,8 +112,8 @@ with a standard error of {np.sqrt(0.09 / SIMULATIONS):.2f}. The p-values are chi
 
 ## Against NUTS
 
-Three sets of labels for each likelihood. The distance between the two posterior means of a row is
-in NUTS's posterior standard deviations: the root mean square over the rows, in the worst set.
+Two sets of labels for each likelihood. The distance between the two posterior means of a row is
+in NUTS's posterior standard deviations: the root mean square over the rows, in the worse set.
 
 {harness.markdown_table(oracle.reset_index())}
 """

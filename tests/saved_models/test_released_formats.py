@@ -58,6 +58,15 @@ def test_a_released_regressor_draws_and_has_every_diagnostic(name):
     assert len(trueup.to_numpyro(model)[1]["residuals"]) >= len(model.training_.rows) - 1
 
 
+@pytest.mark.parametrize("name", ["1/regressor", "2/own_prior", "2/wild"])
+def test_arviz_describes_the_correction_that_a_released_regressor_predicts(name):
+    model = trueup.load(HERE / f"format{name}.model")
+    assert model.posterior_.centre
+    drawn = trueup.to_arviz(model).predictions.correction.stack(each=["chain", "draw"])
+    predicted = model.scales_.residual_scale * model.posterior_.mean(model.training_.points)
+    assert (np.abs(drawn.mean("each") - predicted) < 5 * drawn.std("each") / 4000**0.5).all()
+
+
 def test_a_format_1_classifier_takes_the_defaults_of_later_fields(tmp_path):
     rows = pd.read_csv(HERE / "format1" / "selective.csv")[["x", "site", "f0"]]
     old = trueup.load(HERE / "format1" / "selective.model")

@@ -10,6 +10,7 @@ lazy from numpyro import distributions as dist
 
 from trueup.arrays import Floats
 from trueup.residual.likelihoods.base import (
+    LARGEST_SHAPE,
     Labels,
     Likelihood,
     Priors,
@@ -100,5 +101,5 @@ class Amount(Likelihood):
             return own[name] * xp.exp(xp.clip(own[f"{name}_power"] * logs, -30, 30))
 
         odds, shape = power("odds") if self.has_zeros else 1e30, power("shape")
-        shape = shape / self.stretch(rows) ** 2
+        shape = xp.minimum(shape / self.stretch(rows) ** 2, LARGEST_SHAPE)
         return odds, shape, mean * (1 + 1 / odds) / shape

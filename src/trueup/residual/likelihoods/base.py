@@ -7,12 +7,15 @@ from typing import Any, ClassVar, Self
 import numpy as np
 lazy import jax.numpy as jnp
 lazy import numpyro
+lazy from jax.scipy.special import gammaln
 
 from trueup.arrays import Bools, Floats, Ints
 
 # On a log, logit or probit scale, a residual of this size is neither small nor large.
 LINK_UNIT = 0.5
 _TINY = 1e-300
+# Beyond this a shape changes nothing, but log-gamma terms cancel to noise that would trap NUTS.
+LARGEST_SHAPE = 1e9
 # What one standard deviation of an ensemble's log spread may do to the log of the noise.
 _SPREAD_UNIT = 0.3
 
@@ -95,7 +98,7 @@ class Likelihood(ABC):
 
     @abstractmethod
     def traced_log_density(self, labels: Labels, r: Any) -> Any:
-        """`log_likelihood` before weights, from NumPyro's own distributions, for NUTS."""
+        """`log_likelihood` before weights, in JAX, for NUTS."""
 
     @property
     def is_log(self) -> bool:
@@ -197,6 +200,11 @@ class Likelihood(ABC):
         xp = self.parameters.__array_namespace__()
         return xp.exp(self.parameters[-1] * rows.log_spread) if self.is_uneven else 1.0
 
+    def shape_from_dispersion(self, rows: Rows) -> Any:
+        """One over each row's dispersion, for the likelihoods that have one."""
+        dispersion = self.named()["dispersion"] * self.stretch(rows) ** 2
+        return 1 / self.parameters.__array_namespace__().maximum(dispersion, 1 / LARGEST_SHAPE)
+
     def _split(self, values: Any) -> dict[str, Any]:
         parts, start = {}, 0
         for name, (mean, _) in self.priors().items():
@@ -211,6 +219,11 @@ def traced_censoring(labels: Labels, log_density: Any, at_most: Any, below: Any)
         return log_density
     chance = jnp.where(labels.censored < 0, at_most(), 1 - below())
     return jnp.where(labels.censored == 0, log_density, jnp.log(jnp.maximum(chance, _TINY)))
+
+
+def traced_log_beta(a: Any, b: Any) -> Any:
+    """JAX's own takes tens of seconds to compile with its gradient."""
+    return gammaln(a) + gammaln(b) - gammaln(a + b)
 
 
 def log_link_mean(f0: Any, r: Any, least: float) -> Any:

@@ -15,6 +15,7 @@ from trueup.residual.likelihoods.base import (
     Priors,
     Rows,
     traced_censoring,
+    traced_log_beta,
 )
 from trueup.storage import storable
 
@@ -97,18 +98,19 @@ class Binomial(Likelihood):
         return rng.binomial(rows.trials.astype(int), rng.beta(*self._shapes(r, rows))) / rows.trials
 
     def traced_log_density(self, labels: Labels, r: Any) -> Any:
-        law = dist.BetaBinomial(*self._shapes(r, labels.rows), labels.rows.trials)
-        y = (labels.values * labels.rows.trials).round()
-        return traced_censoring(labels, law.log_prob(y), lambda: law.cdf(y), lambda: law.cdf(y - 1))
+        trials, (a, b) = labels.rows.trials, self._shapes(r, labels.rows)
+        y, law = (labels.values * trials).round(), dist.BetaBinomial(a, b, trials)
+        density = _log_mass(y, trials, a, b, traced_log_beta)
+        return traced_censoring(labels, density, lambda: law.cdf(y), lambda: law.cdf(y - 1))
 
     def _shapes(self, r: Any, rows: Rows) -> tuple[Any, Any]:
-        mean, total = self.mean(r, rows), 1 / (self.named()["dispersion"] * self.stretch(rows) ** 2)
+        mean, total = self.mean(r, rows), self.shape_from_dispersion(rows)
         return mean * total, (1 - mean) * total
 
 
-def _log_mass(hits: Floats | float, trials: Floats, a: Floats, b: Floats) -> Floats:
-    ways = -np.log1p(trials) - betaln(hits + 1, trials - hits + 1)
-    return ways + betaln(hits + a, trials - hits + b) - betaln(a, b)
+def _log_mass(hits: Any, trials: Any, a: Any, b: Any, log_beta: Any = betaln) -> Any:
+    ways = log_beta(1.0, trials + 1) - log_beta(hits + 1, trials - hits + 1)
+    return ways + log_beta(hits + a, trials - hits + b) - log_beta(a, b)
 
 
 def _summed_tail(count: Floats, trials: Floats, a: Floats, b: Floats) -> Floats:

@@ -15,6 +15,7 @@ from trueup.residual.likelihoods.base import (
     Rows,
     log_link_mean,
     traced_censoring,
+    traced_log_beta,
 )
 from trueup.storage import storable
 
@@ -50,12 +51,10 @@ class Count(Likelihood):
         return np.floor(y)
 
     def log_density(self, y: Floats, r: Floats, rows: Rows) -> Floats:
-        mean, shape = self.mean(r, rows), self._shape(rows)
-        ways = -betaln(shape, y + 1) - np.log(shape + y)
-        return ways - shape * np.log1p(mean / shape) - y * np.log1p(shape / mean)
+        return _log_mass(y, self.mean(r, rows), self.shape_from_dispersion(rows))
 
     def cdf(self, y: Floats, r: Floats, rows: Rows) -> Floats:
-        shape = self._shape(rows)
+        shape = self.shape_from_dispersion(rows)
         below = betainc(shape, np.floor(np.maximum(y, 0)) + 1, shape / (shape + self.mean(r, rows)))
         return np.where(y < 0, 0.0, below)
 
@@ -64,19 +63,27 @@ class Count(Likelihood):
 
     def variance(self, r: Floats, rows: Rows) -> Floats:
         mean = self.mean(r, rows)
-        return mean + mean**2 / self._shape(rows)
+        return mean + mean**2 / self.shape_from_dispersion(rows)
 
     def draw(self, r: Floats, rows: Rows, rng: np.random.Generator) -> Floats:
-        shape = self._shape(rows)
+        shape = self.shape_from_dispersion(rows)
         rates = rng.gamma(shape, self.mean(r, rows) / shape)
         return 1.0 * rng.poisson(np.minimum(rates, 1e18))
 
     def traced_log_density(self, labels: Labels, r: Any) -> Any:
-        law, y = (
-            dist.NegativeBinomial2(self.mean(r, labels.rows), self._shape(labels.rows)),
+        y, mean, shape = (
             labels.values,
+            self.mean(r, labels.rows),
+            self.shape_from_dispersion(labels.rows),
         )
-        return traced_censoring(labels, law.log_prob(y), lambda: law.cdf(y), lambda: law.cdf(y - 1))
+        density, law = (
+            _log_mass(y, mean, shape, traced_log_beta),
+            dist.NegativeBinomial2(mean, shape),
+        )
+        return traced_censoring(labels, density, lambda: law.cdf(y), lambda: law.cdf(y - 1))
 
-    def _shape(self, rows: Rows) -> Any:
-        return 1 / (self.named()["dispersion"] * self.stretch(rows) ** 2)
+
+def _log_mass(y: Any, mean: Any, shape: Any, log_beta: Any = betaln) -> Any:
+    xp = mean.__array_namespace__()
+    ways = -log_beta(shape, y + 1) - xp.log(shape + y)
+    return ways - shape * xp.log1p(mean / shape) - y * xp.log1p(shape / mean)

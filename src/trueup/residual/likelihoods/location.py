@@ -8,7 +8,14 @@ from scipy.special import betaln, log_ndtr, ndtr, stdtr
 lazy from numpyro import distributions as dist
 
 from trueup.arrays import Floats
-from trueup.residual.likelihoods.base import Labels, Likelihood, Priors, Rows, traced_censoring
+from trueup.residual.likelihoods.base import (
+    LARGEST_SHAPE,
+    Labels,
+    Likelihood,
+    Priors,
+    Rows,
+    traced_censoring,
+)
 from trueup.storage import storable
 
 _FIRM = 0.31
@@ -79,7 +86,8 @@ class Student(Normal):
 
     @property
     def freedom(self) -> Any:
-        return self.named()["degrees_of_freedom"]
+        xp = self.parameters.__array_namespace__()
+        return xp.minimum(self.named()["degrees_of_freedom"], LARGEST_SHAPE)
 
     def log_density(self, y: Floats, r: Floats, rows: Rows) -> Floats:
         freedom = self.freedom
