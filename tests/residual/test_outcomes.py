@@ -14,6 +14,7 @@ from scipy.special import expit
 import trueup
 from trueup import InputError, Prior, ResidualRegressor
 from trueup.residual.outcome import read_outcome
+from trueup.residual.regression.tuning import held_out_errors
 
 ROWS, LABELS = 700, 200
 RANGES = {
@@ -153,6 +154,11 @@ def test_a_series_that_has_not_yet_crossed_a_value_is_not_bounded_by_it(digits, 
         y = np.round(f0 + 1 + rng.normal(0, 2, labels), digits)
         bounded += np.isfinite(read_outcome(y, f0, f0, "auto", None, None).bounds).any()
     assert bounded <= 3
+
+
+def test_labels_with_next_to_no_noise_beside_a_singular_kernel_are_solved():
+    errors, _ = held_out_errors(np.full((30, 30), 3e10), np.ones(30), np.full(30, 1e-4))
+    assert_allclose(errors, 0, atol=1e-3)
 
 
 def test_a_floor_that_is_only_likely_gives_way_to_an_f0_below_it():

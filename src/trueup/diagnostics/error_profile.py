@@ -124,8 +124,8 @@ def _profile_numbers(
     reliance[leading] = _reliance(model, rows, [covariates[i] for i in leading])
     ranking.insert(2, "reliance", reliance)
     ranking = ranking.sort_values(["reliance", "effect"], ascending=False, ignore_index=True)
-    delta = np.sqrt(np.average(corrections**2, axis=1, weights=weights))
-    return ErrorProfile(ranking, curves, delta, level, "label less f0", model.gate_)
+    squares: Floats = np.average(corrections**2, axis=1, weights=weights)
+    return ErrorProfile(ranking, curves, np.sqrt(squares), level, "label less f0", model.gate_)
 
 
 def _in_units(model: ResidualRegressor, rows: Ints, residuals: Floats) -> Floats:
@@ -169,7 +169,8 @@ def _profile_classes(
     logits = posterior.held_out_logits(posterior.parameters(_DRAWS, rng), picked[some])
     truths = softmax(logits, axis=2)
     distances = np.abs(truths - f0[some]).sum(axis=2) / 2
-    delta = np.sqrt(np.average(distances**2, axis=1, weights=weights[:, some]))
+    squares: Floats = np.average(distances**2, axis=1, weights=weights[:, some])
+    delta = np.sqrt(squares)
     quantity = "accuracy less confidence"
     return ErrorProfile(ranking, curves, delta, level, quantity, model.gate_)
 

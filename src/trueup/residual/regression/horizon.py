@@ -54,7 +54,8 @@ class Horizon:
 
     def lags(self, points: Points) -> Floats:
         """(rows,) how far each lies outside; zero without a time."""
-        return np.fmax(np.maximum(self.period[0] - points.time, points.time - self.period[1]), 0.0)
+        beyond: Floats = np.maximum(self.period[0] - points.time, points.time - self.period[1])
+        return np.fmax(beyond, 0.0)
 
     def persistence(self, points: Points) -> Floats:
         """(rows,) factor on the mean, which fades from 1 to `lasting`."""

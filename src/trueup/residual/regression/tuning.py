@@ -16,6 +16,8 @@ _BLOCK_LABELS = 400
 _MOST_BLOCKS = 5
 MOST_TUNING_LABELS = _BLOCK_LABELS * _MOST_BLOCKS
 _TERM_SPREAD = 1.25
+# A share of the variance that exceeds what rounding can take from an eigenvalue.
+_ROUNDING = 1e-10
 _LOG_LIMIT = 14.0
 
 
@@ -100,7 +102,8 @@ def held_out_errors(covariance: Floats, targets: Floats, noise: Floats) -> tuple
 def _invert(covariance: Floats, noise: Floats) -> tuple[float, Floats]:
     """Half the log determinant and the inverse of ``covariance + diag(noise²)``. Overwrites it."""
     diagonal = slice(None, None, len(noise) + 1)
-    covariance.flat[diagonal] += noise**2
+    # Some labels may have next to no noise, as the zeros among rare events do.
+    covariance.flat[diagonal] = covariance.flat[diagonal] * (1 + _ROUNDING) + noise**2
     factor, failed = lapack.dpotrf(covariance.T, lower=True, overwrite_a=True)
     if failed:
         raise NumericalError("The kernel could not be tuned. Look for extreme values in X and f0.")
