@@ -1,4 +1,4 @@
-"""Simulation-based calibration of the closed form, Laplace's method and every NumPyro model."""
+"""Simulation-based calibration of the closed form, the classifier and their NumPyro models."""
 
 import warnings
 from collections.abc import Iterator
