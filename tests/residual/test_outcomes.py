@@ -7,6 +7,8 @@ import numpyro.distributions as dist
 import pandas as pd
 import pytest
 import statsmodels.api as sm
+from hypothesis import given
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import optimize, stats
 from scipy.special import expit
@@ -159,6 +161,19 @@ def test_a_series_that_has_not_yet_crossed_a_value_is_not_bounded_by_it(digits, 
 def test_labels_with_next_to_no_noise_beside_a_singular_kernel_are_solved():
     errors, _ = held_out_errors(np.full((30, 30), 3e10), np.ones(30), np.full(30, 1e-4))
     assert_allclose(errors, 0, atol=1e-3)
+
+
+@given(
+    st.sampled_from([*RANGES]), st.integers(2, 25), st.integers(0, 99), st.sampled_from([-4, 0, 4])
+)
+def test_the_default_refuses_no_table_and_keeps_to_the_range_that_it_read(kind, labels, seed, size):
+    X, y = outcome(kind, seed, size, rows=40)
+    model = fit(X, y, labels, threshold=None)
+    found, (low, high) = model.predict_frame(X).iloc[:, :3], model.outcome_.bounds
+    assert low <= y[:labels].min() <= y[:labels].max() <= high
+    assert found.ge(np.minimum(low, X.f0), axis=0).all(axis=None)
+    assert found.le(np.maximum(high, X.f0), axis=0).all(axis=None)
+    assert (found.lower <= found.upper).all()
 
 
 def test_a_floor_that_is_only_likely_gives_way_to_an_f0_below_it():

@@ -206,7 +206,7 @@ class ResidualRegressor(RegressorMixin, BlackBoxEstimator):
                 sample, outcome.plain() if outcome.is_inferred else outcome
             )
             if outcome.is_inferred:
-                with suppress(NumericalError):
+                with suppress(InputError, NumericalError):
                     richer = self._candidate(sample, outcome)
                     if _does_no_harm(richer[2], fit, model.training_):
                         model, structure, fit = richer
