@@ -1,6 +1,6 @@
 """Forecasts of every row's label, from fits that never saw the row's own unit."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from trueup.arrays import Bools, Floats, Ints
 from trueup.inference.cases import Cases, class_cases, number_cases
 from trueup.inference.recalibration import recalibrated
+from trueup.inputs.classes import SCORE, ClassEncoder
 from trueup.inputs.sample import Sample
 from trueup.residual.gate import MIN_UNITS
 lazy from trueup.inference.self_training import sharpened
@@ -54,7 +55,10 @@ class CrossFit:
         plain = self._recalibrated(sample.black_boxes) if self._can_learn else filled(sample.f0)
         means = {_RECALIBRATED: plain}
         variance = np.full(len(sample), np.nanmean((labels - plain) ** 2))
-        if self._can_correct and self._has_covariates:
+        if self._can_correct and self._has_covariates and {*labels[sample.labelled]} == {0, 1}:
+            ones = replace(self, sample=_as_two_classes(sample))._probabilities()[:, 1]
+            means = {_CORRECTED: np.where(sample.has_f0, ones, plain)} | means
+        elif self._can_correct and self._has_covariates:
             folds = self._folds(_REGRESSOR_FOLDS if self._training.sum() <= 500 else 3)
             model = ResidualRegressor(random_state=self.seed)
             mean, own = model.cross_fit_sample(self._for_training(), folds)
@@ -107,6 +111,18 @@ class CrossFit:
 
     def _folds(self, count: int) -> Ints:
         return self.sample.folds(count, np.random.default_rng(self.seed), self.sample.random)
+
+
+def _as_two_classes(sample: Sample) -> Sample:
+    """For labels of 0 and 1, which the classifier forecasts best. f0 may be on any scale."""
+    low, high = min(np.nanmin(sample.f0), 0), max(np.nanmax(sample.f0), 1)
+    ones = (sample.f0 - low) / (high - low)
+    return replace(
+        sample,
+        class_encoder=ClassEncoder(np.arange(2), SCORE),
+        labels=np.nan_to_num(sample.labels, nan=-1).astype(int),
+        f0=np.column_stack([1 - ones, ones]),
+    )
 
 
 def filled(values: Floats) -> Floats:
