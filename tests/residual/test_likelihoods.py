@@ -18,7 +18,7 @@ from trueup.residual.likelihoods.custom import Custom
 from trueup.residual.likelihoods.location import Normal, Student
 from trueup.residual.likelihoods.marginal import Marginal
 from trueup.residual.likelihoods.ordinal import Ordinal
-from trueup.residual.regression.sites import Tilted
+from trueup.residual.regression.sites import Tilted, draw_parameters, improved
 
 
 def gumbel(location):
@@ -142,3 +142,16 @@ def test_the_moving_nodes_find_the_integrals(y, mean, variance):
     assert found.log_densities(likelihood, labels)[0] == pytest.approx(np.log(total), abs=1e-3)
     assert found.mean[0] == pytest.approx(first / total, abs=1e-3)
     assert found.variance[0] == pytest.approx(second / total - (first / total) ** 2, rel=0.01)
+
+
+def test_draws_of_a_dispersion_follow_its_skewed_posterior():
+    rng, nothing = np.random.default_rng(0), np.zeros(40)
+    y = 1.0 * rng.negative_binomial(6, 0.6, 40)
+    labels = Labels(y, Rows(nothing + 4, nothing, nothing, nothing), nothing, nothing + 1)
+    start = law(Count, -2.5, least=0.01)
+    tilted = Tilted.of(start, labels, nothing, nothing + 1e-12)
+    draws = draw_parameters(improved(start, labels, tilted, 20), labels, tilted, 20_000, rng)
+    grid = np.linspace(-12, 2, 1000)
+    logs = stats.nbinom.logpmf(y[:, None], np.exp(-grid), 1 / (1 + 4 * np.exp(grid))).sum(axis=0)
+    chances = np.exp(logs + stats.norm.logpdf(grid, -2.5, 2)).cumsum()
+    assert_allclose(np.mean(draws <= grid, axis=0), chances / chances[-1], atol=0.02)

@@ -10,6 +10,7 @@ from typing import Self
 
 import numpy as np
 from numpy.polynomial.hermite_e import hermegauss
+lazy from scipy.interpolate import PchipInterpolator
 lazy from statsmodels.tools.numdiff import approx_hess3
 
 from trueup.arrays import Floats
@@ -19,6 +20,8 @@ from trueup.storage import storable
 _NODES, _WEIGHTS = (each[:, None] for each in hermegauss(15))
 _LOG_WEIGHTS = np.log(_WEIGHTS / _WEIGHTS.sum()) + _NODES**2 / 2
 _MOST_MOVES = 25
+# Places along an axis, in standard deviations at the mode; and a fall in log density to nothing.
+_PROFILE, _NEVER = np.sinh(np.linspace(-3, 3, 21)), 100.0
 _DIFFERENCE = 1e-5
 _LONGEST_STEP, _SMALL_GAIN = 1.5, 0.01
 
@@ -144,7 +147,10 @@ def improved(likelihood: Likelihood, labels: Labels, tilted: Tilted, steps: int)
 def draw_parameters(
     likelihood: Likelihood, labels: Labels, tilted: Tilted, count: int, rng: np.random.Generator
 ) -> Floats:
-    """(count, k) draws from Laplace's approximation to the parameters' posterior."""
+    """(count, k) draws of the parameters, independent along the axes of Laplace's approximation.
+
+    Each axis follows the posterior's own profile, since that of a dispersion is far from normal.
+    """
 
     def log_posterior(parameters: Floats) -> float:
         moved = likelihood.at(parameters)
@@ -154,7 +160,13 @@ def draw_parameters(
     if not len(mode):
         return np.empty((count, 0))
     values, axes = np.linalg.eigh(-approx_hess3(mode, log_posterior, epsilon=0.05))
-    return mode + rng.standard_normal((count, len(mode))) / np.sqrt(values.clip(0.1)) @ axes.T
+    draws, fine = np.tile(mode, (count, 1)), np.linspace(_PROFILE[0], _PROFILE[-1], 2001)
+    for step in (axes / np.sqrt(values.clip(0.1))).T:
+        logs = np.array([log_posterior(mode + place * step) for place in _PROFILE])
+        logs = np.nan_to_num(logs - np.nanmax(logs), nan=-_NEVER).clip(-_NEVER)
+        chances = np.exp(PchipInterpolator(_PROFILE, logs)(fine)).cumsum()
+        draws += np.outer(np.interp(chances[-1] * rng.random(count), chances, fine), step)
+    return draws
 
 
 def _prior_curvature(likelihood: Likelihood) -> Floats:
