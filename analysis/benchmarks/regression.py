@@ -134,7 +134,8 @@ in units of f0's RMSE.
 
 How often trueup's 90% band holds the total of the test rows' labels, from {DRAWS} joint draws:
 {len(LABELS) * SEEDS} fits a table at random and {SEEDS} forward in time. The fits of one seed share
-labels and test rows, so both standard errors may be as large as 0.1. The last column is the coverage of single intervals forward in time.
+labels and test rows, so both standard errors may be as large as 0.1. The last column is the
+coverage of single intervals forward in time.
 
 {harness.markdown_table(by_table.reset_index(), 2)}
 """
