@@ -61,10 +61,10 @@ def one_seed(name: str, pool: Pool, seed: int) -> Records:
         head = class_head(embedding, f0, np.where(is_drawn, classes, np.nan))
         for metric, matrix in matrices.items():
             seen = np.where(is_drawn, losses[metric], np.nan)
-            # With labels that all agree its interval has no width, and glide-py then fails.
-            found[metric][method] = (np.nanmean(seen),) * 3
-            if np.nanstd(seen) > 0:
+            try:
                 found[metric][method] = estimate(seen, (matrix * head).sum(axis=1), LEVEL)
+            except ValueError:  # glide-py divides by a variance of zero: an interval of no width
+                found[metric][method] = (np.nanmean(seen),) * 3
 
     for metric, loss in losses.items():
         cell = {"data": name, "metric": metric, "seed": seed}
