@@ -36,8 +36,9 @@ def class_shares(name: str, classes: np.ndarray, f0: np.ndarray, seed: int) -> R
     draws = {
         "BayesianCC": theirs,
         "trueup, same prior": trueup.estimate_class_prior(
-            y, f0=f0, confusion_strength=f0.shape[1]
+            y, f0=f0, confusion_strength=f0.shape[1], evidence="verdicts"
         ).draws,
+        "trueup, verdicts": trueup.estimate_class_prior(y, f0=f0, evidence="verdicts").draws,
         "trueup": trueup.estimate_class_prior(y, f0=f0).draws,
     }
     ends = {method: np.quantile(found, [0.05, 0.95], axis=0) for method, found in draws.items()}
@@ -70,13 +71,33 @@ def risks(name: str, classes: np.ndarray, f0: np.ndarray, seed: int) -> Records:
     return records
 
 
+def in_a_run(name: str, classes: np.ndarray, f0: np.ndarray, seed: int) -> Records:
+    prior, shares, rows, y = shifted_sample(classes, seed)
+    table = pd.DataFrame(f0[rows]).add_prefix("p_").assign(y=y)
+    truth = shares @ pd.Series(f0.argmax(axis=1) == classes).groupby(classes).mean()
+    for method, given in {"exact": shares, "Dirichlet": prior, "estimated": "estimate"}.items():
+        found = trueup.run(table, "y", "p_*", class_prior=given).estimates
+        accuracy, (low, high) = found.get("accuracy"), found.prior.prior.interval().T
+        yield {
+            "data": name,
+            "method": method,
+            "coverage": accuracy.interval[0] <= truth <= accuracy.interval[1],
+            "width": np.diff(accuracy.interval)[0],
+            "labels' own width": np.diff(accuracy.labels_only_interval)[0],
+            "shares' error": np.abs(found.prior.prior.mean - shares).mean(),
+            "shares' coverage": np.mean((low - 1e-9 <= shares) & (shares <= high + 1e-9)),
+        }
+
+
 def main() -> None:
     parser = harness.parser(__doc__, seeds=100)
     parser.add_argument("--sampler-seeds", type=int, default=1, help="samples for the shares")
+    parser.add_argument("--run-seeds", type=int, default=30, help="samples for whole runs")
     options = parser.parse_args()
     pools = pools_of_few_classes(options.data)
     found = []
-    for job, count in ((class_shares, options.sampler_seeds), (risks, options.seeds)):
+    jobs = {class_shares: options.sampler_seeds, risks: options.seeds, in_a_run: options.run_seeds}
+    for job, count in jobs.items():
         cases = [
             (name, pool["y"], pool["f0"], seed)
             for name, pool, seed in harness.grid(pools, harness.seeds(options, count))
@@ -93,6 +114,7 @@ a Dirichlet prior of strength {STRENGTH} around the data set's own. Intervals ai
 Means over the classes and {options.sampler_seeds} sample(s). The first two figures compare each
 posterior with that of QuaPy's BayesianCC (install `quapy[bayes]`). With its prior, one count in
 every cell of the confusion matrix, the two models are the same and only sampling noise is left.
+trueup's default reads f0's probabilities, where BayesianCC takes only its verdicts.
 
 {harness.markdown_table(found[0])}
 
@@ -101,7 +123,14 @@ every cell of the confusion matrix, the two models are the same and only samplin
 {options.seeds} samples, with that Dirichlet prior stated. `known_prior` is best for exact shares
 and an endless pool; `optimal` is the default.
 
-{harness.markdown_table(found[1])}"""
+{harness.markdown_table(found[1])}
+
+## f0's accuracy in a run
+
+`trueup.run` on {options.run_seeds} samples, with the exact shares, that Dirichlet prior, or an
+estimate. With an estimate, the labels' own interval has only a flat prior to go by.
+
+{harness.markdown_table(found[2])}"""
     harness.write_report(options.out, "class_prior", text, pd.concat(found))
 
 
