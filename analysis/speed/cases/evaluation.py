@@ -103,7 +103,7 @@ CASES = [
     Case("evaluate, MSE", squared_error, tenfold(FORECASTS), "rows"),
     Case("evaluate_all, 15 estimates", every_metric, tenfold(NEWS), "rows"),
     Case("estimate_risk", risk, tenfold(NEWS), "rows"),
-    Case("estimate_class_prior", class_prior, tenfold(NEWS), "rows", compiles=True),
+    Case("estimate_class_prior", class_prior, tenfold(NEWS), "rows"),
     *(
         Case(f"minimax.{name}", partial(formula, name, others), tenfold(100), "values")
         for name, others in FORMULAS.items()
