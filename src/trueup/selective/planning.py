@@ -11,7 +11,9 @@ from trueup.selective.guarantee import Predictions
 from trueup.selective.promise import Promise
 
 # Under one bound for all verdicts, none is let in beyond this multiple of it, as forecast.
-_MOST_OVER = 1.5
+_MOST_OVER = 2.0
+# A verdict over that as a whole is left out if it errs this many times as often as the others.
+_FAR_WORSE = 3.0
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,10 @@ def verdict_floors(pool: Predictions, practice: Predictions, most: float) -> Flo
     chances, floors = chance(scores, verdicts), np.full(classes, -np.inf)
     for verdict in np.unique(verdicts[chances > most]):
         own = verdicts == verdict
+        if chances[own].mean() > max(most, _FAR_WORSE * chances[~own].sum() / max((~own).sum(), 1)):
+            # The others' slack would hide it, and its few labels cannot vouch for its best rows.
+            floors[verdict] = np.inf
+            continue
         cuts = tests.percentile_cuts(scores[own])[0]
         above = scores[own] >= cuts[:, None]
         floors[verdict] = cuts[above @ chances[own] <= most * above.sum(axis=1)].min(initial=np.inf)
