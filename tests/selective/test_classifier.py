@@ -84,6 +84,13 @@ def test_every_label_trains_the_other_predictions():
     np.testing.assert_array_equal(fitted.sample(X[:3], F0[:3]), everything.sample(X[:3], F0[:3]))
 
 
+def test_the_audited_model_takes_the_same_columns_though_one_is_constant():
+    wide = np.column_stack([X, np.ones(len(X))])
+    model = SelectiveClassifier().fit(wide, first(Y, 500), f0=F0)
+    accepted = model.guarantee_.accepts(model.audited_.predict_proba(wide, F0))
+    np.testing.assert_array_equal(accepted, model.accept(wide, F0))
+
+
 def test_a_row_gets_the_same_verdict_alone_as_in_a_batch(fitted):
     probabilities, accepted = fitted.audited_.predict_proba(X, F0), fitted.accept(X, F0)
     closest = np.argsort(np.abs(probabilities.max(axis=1) - fitted.guarantee_.min_probability))[:6]

@@ -129,9 +129,8 @@ class SelectiveClassifier(ClassifierMixin, BlackBoxEstimator):
         marks = {"chosen": chosen, "skipped": skipped, "audit": audit}
         reading = self._corrector().reading()
         self._read_and_fit(X, reading, y=y, f0=f0, groups=groups, time=time, **marks)
-        self.classifier_._remember_columns(
-            [c.name for c in self.classifier_.encoder_.schema.columns]
-        )
+        for model in filter(None, (self.classifier_, self.audited_)):
+            model._remember_columns([column.name for column in model.encoder_.schema.columns])
         return self
 
     def _fit(self, sample: Sample) -> None:

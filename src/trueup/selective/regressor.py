@@ -77,7 +77,8 @@ class SelectiveRegressor(RegressorMixin, SavedEstimator):
             REGRESSION, source=inner.f0, categorical=inner.categorical, missing=inner.missing
         )
         self._read_and_fit(X, reading_for(inner.prior, reading), y=y, f0=f0, **marks)
-        self.regressor_._remember_columns([c.name for c in self.regressor_.encoder_.schema.columns])
+        for model in filter(None, (self.regressor_, self.audited_)):
+            model._remember_columns([column.name for column in model.encoder_.schema.columns])
         return self
 
     def _fit(self, sample: Sample) -> None:
