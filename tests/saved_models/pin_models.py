@@ -18,6 +18,7 @@ KEPT = {
     trueup.ResidualRegressor: [*GATE, "link", "noise", "wild_rows_", "encoder_.is_embedding"],
     trueup.ResidualClassifier: [*GATE, "classes_", "sampling_", "logits", "basis_size"],
     trueup.SelectiveClassifier: [*GUARANTEE, "max_error", "confidence", "classes_", "trained_"],
+    trueup.SelectiveRegressor: [*GUARANTEE, "max_error", "tolerance"],
     trueup.RewriteClassifier: ["classes_", "step_", "hidden"],
 }
 
@@ -99,6 +100,8 @@ def outcomes():
     terms = [Smooth("x", 1.0) * Periodic("t", 12), Effect("site"), Linear("f0"), Smooth("t")]
     members = X.assign(m=X.f0 + rng.normal(0, 0.3, rows).round(2))
 
+    within = trueup.SelectiveRegressor(1.0, 0.2, regressor=trueup.ResidualRegressor(f0="f0"))
+
     def fitted(table, y, details=None, **settings):
         model = trueup.ResidualRegressor(**{"f0": "f0"} | settings)
         return model.fit(table, np.where(X.index < 40, y, np.nan), **details or {}), table
@@ -112,6 +115,7 @@ def outcomes():
         "weighted": fitted(X, noisy, {"sample_weight": "n"}, bounds=(-5, 6)),
         "angles": fitted(X.assign(f0=90 * X.f0 % 360), 90 * noisy % 360, period=360),
         "terms": fitted(X, noisy, prior=trueup.Prior(size=1.0, noise=0.3, terms=terms)),
+        "tolerance": (within.fit(X, noisy.where(X.index < 100)), X),
         "ensemble": fitted(members, noisy, f0=["f0", "m"]),
     }
 
@@ -136,6 +140,9 @@ def classifiers():
     audit = (X.index >= 60) & (X.index < 170)
     marks = {"chosen": X.index < 60, "skipped": X.index == 160, "audit": audit}
     residual, selective = trueup.ResidualClassifier, trueup.SelectiveClassifier
+    by_verdict = selective({"cat": 0.3, "dog": 0.4}, 0.8, columns, min_recall={"owl": 0.5})
+    counts = {"cat": 30, "dog": 30, "owl": 40}
+    estimated = trueup.estimate_class_prior(by_class, f0=X[columns])
     head = trueup.RewriteClassifier(trueup.ClassPrior.dirichlet(dict.fromkeys(names, 9)), hidden=4)
     return {
         "probabilities": (residual(columns).fit(X, y), X),
@@ -147,6 +154,10 @@ def classifiers():
         "audited": (selective(0.15, 0.8, columns).fit(X, many, **marks), X),
         "run_classes": (trueup.run(X.assign(y=many), "y", "p_*").model, X),
         "hidden": (head.fit(plain, y), plain),
+        "by_verdict": (by_verdict.fit(X, many), X),
+        "certified": (trueup.run(X.assign(y=many), "y", "p_*", certify=True).model, X),
+        "run_by_class": (trueup.run(X.assign(y=by_class), "y", "p_*", class_prior=counts).model, X),
+        "estimated_prior": (residual(columns, class_prior=estimated).fit(X, by_class), X),
     }
 
 
