@@ -18,6 +18,7 @@ from trueup.inference.shift import ShiftTest
 from trueup.inference.solve import MeanLoss, Solution, mean_loss, pool_can_help, solve
 from trueup.inputs.sample import Sample
 
+# As a weight, zero itself would leave a stratum of skipped rows undefined.
 _NOTHING = 1e-9
 
 

@@ -8,6 +8,11 @@ from importlib.util import find_spec
 from itertools import batched, chain, pairwise
 from typing import Any
 
+lazy import dask.system
+lazy from dask.base import get_scheduler
+lazy from distributed import Client, KilledWorker
+lazy from distributed.comm import CommClosedError, resolve_address
+
 from trueup.errors import ClusterError
 
 _WAIT_SECONDS = 15
@@ -25,9 +30,6 @@ class Runner:
 
         Dask runs a lost worker's tasks again. Without a client, its default scheduler is used.
         """
-        import dask.system
-        from dask.base import get_scheduler
-
         client = self.client or getattr(get_scheduler(), "__self__", None)
         with _explained_failures(client):
             threads = sum(client.nthreads().values()) if client else dask.system.CPU_COUNT
@@ -50,9 +52,6 @@ def connected(scheduler: Any, verbose: bool) -> Iterator[Runner]:
         return
     if find_spec("distributed") is None:
         raise ClusterError('A scheduler needs Dask. Install trueup with its extra: ".[dask]".')
-    from distributed import Client
-    from distributed.comm import resolve_address
-
     try:
         resolve_address(scheduler)  # a client that starts on a malformed address hangs at exit
         client = Client(scheduler, timeout=_WAIT_SECONDS, set_as_default=False)
@@ -91,9 +90,6 @@ def _explained_failures(client: Any) -> Iterator[None]:
     if client is None:
         yield
         return
-    from distributed import KilledWorker
-    from distributed.comm import CommClosedError
-
     try:
         yield
     except KilledWorker as error:

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+lazy from dask import delayed
 
 from trueup.arrays import Bools, Ints, among
 from trueup.inputs.containers import is_dask
@@ -96,8 +97,6 @@ class Pool:
 
     def delayed(self, function: Callable[..., pd.DataFrame], beside: Beside) -> list[Any]:
         """`map`, as one delayed DataFrame for each part."""
-        from dask import delayed
-
         arguments = [_arguments(part, beside) for part in self.parts]
         return [delayed(_joined)(t) for t in _tasks(self._work(function, beside, None), arguments)]
 
@@ -132,8 +131,6 @@ def _arguments(part: Part, beside: Beside) -> tuple[Any, ...]:
 
 
 def _tasks(work: Work, arguments: list[tuple[Any, ...]]) -> list[Any]:
-    from dask import delayed
-
     def opaque(value: Any) -> Any:
         """Dask would otherwise take a model or a dataclass apart to look for tasks."""
         return value if is_dask(value) else delayed(value, traverse=False)

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+lazy from dask import delayed
 
 from trueup.arrays import row_chunks
 from trueup.errors import InputError
@@ -144,8 +145,6 @@ def _parquet_pool(path: Path, runner: Runner) -> Pool:
 
 
 def _dask_table_pool(table: Any, runner: Runner) -> Pool:
-    from dask import delayed
-
     partitions = table.to_delayed()
     shapes = list(runner.in_order([delayed(_shape)(partition) for partition in partitions]))
     sizes, widths = zip(*shapes, strict=True)

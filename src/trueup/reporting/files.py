@@ -18,6 +18,7 @@ from trueup.arrays import row_chunks
 from trueup.errors import InputError
 from trueup.inputs.files.delimited import HARMLESS, RUNS_AS_FORMULA
 from trueup.inputs.files.parquet import PARQUET
+lazy from trueup.reporting.workbook import write_workbook
 
 _DELIMITERS = {".csv": ",", ".txt": ",", ".tsv": "\t"}
 _MOST_XLSX_ROWS = 1_048_575
@@ -54,8 +55,6 @@ def write_table(
     check_format(path)
     suffix, parts = path.suffix.lower(), (part.rename(columns=str) for part in parts)
     if suffix == ".xlsx":
-        from trueup.reporting.workbook import write_workbook
-
         table = pd.concat(parts)
         check_format(path, len(table))
         write_workbook(table, path, as_cell)
