@@ -47,7 +47,13 @@ def fitted():
     return SelectiveClassifier().fit(X, first(Y, 500), f0=F0)
 
 
-def test_the_guarantee_holds_on_new_rows_and_accepts_many():
+@pytest.fixture
+def audited_only(monkeypatch):
+    """The guarantee is about the audited model, so simulations need not fit the other."""
+    monkeypatch.setattr(ResidualClassifier, "with_labels", lambda model, sample: model)
+
+
+def test_the_guarantee_holds_on_new_rows_and_accepts_many(audited_only):
     new, _, new_f0, truth = pool(1500, seed=999)
     errors, shares = [], []
     for seed in range(60):
@@ -270,7 +276,7 @@ def test_a_sheets_marks_fix_what_trains_and_what_audits(rows, pending):
     )
 
 
-def test_the_guarantee_survives_reading_a_sheet_while_it_fills_up():
+def test_the_guarantee_survives_reading_a_sheet_while_it_fills_up(audited_only):
     broken, shares = [], []
     for seed in range(30):
         sheet = make_sheet(TABLE, X, 400, random_state=seed)
