@@ -55,7 +55,8 @@ def row_columns(model: Any, rows: Sample | NewRows, forecasts: Forecasts) -> pd.
 def contradicted(model: Any, added: pd.DataFrame, labels: np.ndarray) -> Bools:
     """The rows whose own label shows their prediction to be wrong. Labels are as in a `Sample`."""
     if hasattr(model, "tolerance"):
-        return np.abs(added[PREDICTION].to_numpy() - labels) > model.tolerance
+        predictions = model.regressor_.link_.beside(added[PREDICTION].to_numpy(), labels)
+        return np.abs(predictions - labels) > model.tolerance
     return (labels >= 0) & (pd.Index(model.classes_).get_indexer(added[PREDICTION]) != labels)
 
 
