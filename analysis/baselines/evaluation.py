@@ -1,6 +1,8 @@
 """Other ways to estimate a mean or the class shares from a few labels and a pool."""
 
+import sys
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 from unittest.mock import patch
 
@@ -106,7 +108,10 @@ class _Given(ClassifierMixin, BaseEstimator):
 
 
 def bayesian_cc(f0: np.ndarray, labels: np.ndarray, f0_in_pool: np.ndarray) -> np.ndarray:
-    """(draws, classes) shares from QuaPy's BayesianCC, which needs ``quapy[bayes]``."""
+    """(draws, classes) shares from QuaPy's BayesianCC."""
+    # QuaPy imports PyStan for another method, and PyStan has no build for this Python.
+    for name in ("stan", "stan.common"):
+        sys.modules.setdefault(name, ModuleType(name))
     import numpyro
     from quapy.method.confidence import BayesianCC
 
