@@ -112,7 +112,7 @@ a Dirichlet prior of strength {STRENGTH} around the data set's own. Intervals ai
 ## The pool's class shares
 
 Means over the classes and {options.sampler_seeds} sample(s). The first two figures compare each
-posterior with that of QuaPy's BayesianCC (install `quapy[bayes]`). With its prior, one count in
+posterior with that of QuaPy's BayesianCC. With its prior, one count in
 every cell of the confusion matrix, the two models are the same and only sampling noise is left.
 trueup's default reads f0's probabilities, where BayesianCC takes only its verdicts.
 
