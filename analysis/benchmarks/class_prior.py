@@ -92,7 +92,7 @@ def in_a_run(name: str, classes: np.ndarray, f0: np.ndarray, seed: int) -> Recor
 def main() -> None:
     parser = harness.parser(__doc__, seeds=100)
     parser.add_argument("--sampler-seeds", type=int, default=1, help="samples for the shares")
-    parser.add_argument("--run-seeds", type=int, default=30, help="samples for whole runs")
+    parser.add_argument("--run-seeds", type=int, default=20, help="samples for whole runs")
     options = parser.parse_args()
     pools = pools_of_few_classes(options.data)
     found = []
