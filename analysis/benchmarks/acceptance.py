@@ -109,7 +109,8 @@ has at least 20 of them and errs over twice as often as the bound.
 
 "The same head" is trueup's audited model, with its audit's labels to calibrate on. In rounds,
 `select_labels` picks {", ".join(map(str, ROUNDS))} training labels,
-each time with the model so far. The other {LABELS - sum(ROUNDS)} are random and audit it. That has seeds {fewer[0]} to {fewer[-1]}.
+each time with the model so far. The other {LABELS - sum(ROUNDS)} are random and audit it.
+That has seeds {fewer[0]} to {fewer[-1]}.
 
 {harness.markdown_table(summary.reset_index())}
 
