@@ -435,7 +435,7 @@ class ResidualRegressor(RegressorMixin, BlackBoxEstimator):
 
     def saved_state(self) -> dict[str, Any]:
         state = super().saved_state()
-        if isinstance(self.likelihood_, Custom):
+        if isinstance(getattr(self, "likelihood_", None), Custom):
             state |= {"noise": "custom", "likelihood_": self.likelihood_.with_function(None)}
         return state
 
