@@ -139,12 +139,13 @@ class ClassPrior(Result):
         shares = self.sample(1000) if self.draws is None else self.draws
         groups = {"posterior": {"share": shares[None]}}
         if self.source and (confusion := self.source.confusion) is not None:
-            chains = np.shape(self.source.diverging)
+            diverging = np.asarray(self.source.diverging)
+            chains = diverging.shape
             groups["posterior"] = {
                 "share": shares.reshape(*chains, -1),
                 "confusion": confusion.reshape(*chains, *confusion.shape[1:]),
             }
-            groups["sample_stats"] = {"diverging": self.source.diverging}
+            groups["sample_stats"] = {"diverging": diverging}
         names = list(self.to_frame().index)
         dims = {"share": ["class"], "confusion": ["class", "predicted"]}
         return from_dict(groups, coords={"class": names, "predicted": names}, dims=dims)

@@ -127,8 +127,8 @@ def forecasts(
     sampling = sampling_offsets(classes, random, prior.mean)[judges]
     # The labels may move the log shares as far as the class prior doubts them.
     spread = np.sqrt(np.sum(np.diag(prior.covariance).clip(0) / (prior.mean + 1e-9)))
-    belief = WeightPrior(_GAINS, np.diag(_GAIN_SPREADS**2), np.ones(3, bool), spread + 1e-3)
-    gains, bias = _GAINS, np.zeros(len(prior.mean))
+    belief = WeightPrior(_GAINS, np.diag(_GAIN_SPREADS**2), np.ones(3, bool), float(spread) + 1e-3)
+    gains: Floats = _GAINS
     for _ in range(3):
         centre = offsets(gains)
         found = fit_weights(

@@ -43,7 +43,7 @@ def share_draws(
     mean = concentration / concentration.sum()
     variance = mean**2 / concentration
     precision, pull = 1 / variance, mean / variance
-    counted, observed = counts.sum() / mean, counts / max(counts.sum(), 1)
+    counted, observed = counts.sum() / mean, counts / (counts.sum() or 1.0)
     for _ in range(_SWEEPS):
         joint = mixture.information(mean**2 + variance) + np.diag(precision + counted)
         centre, covariance = _summing_to_one(joint, pull + counted * observed)

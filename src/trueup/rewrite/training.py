@@ -110,7 +110,7 @@ def _from_forecasts(data: TrainingSet, supervised: Trial, step: float) -> tuple[
     plain = data.risk(
         everything, supervised.coefficients, data.penalty(everything, supervised.variance)
     )
-    unit = data.pool.var(axis=0).sum() / len(data.rows)
+    unit = float(data.pool.var(axis=0).sum()) / len(data.rows)
     copying = plain._replace(
         targets=0 * plain.targets,
         pool_targets=padded(found.pool / len(data.pool)),

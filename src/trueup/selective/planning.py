@@ -59,7 +59,8 @@ def verdict_floors(pool: Predictions, practice: Predictions, most: float) -> Flo
     chances, floors = chance(scores, verdicts), np.full(classes, -np.inf)
     for verdict in np.unique(verdicts[chances > most]):
         own = verdicts == verdict
-        if chances[own].mean() > max(most, _FAR_WORSE * chances[~own].sum() / max((~own).sum(), 1)):
+        others = float(chances[~own].sum()) / (int((~own).sum()) or 1)
+        if chances[own].mean() > max(most, _FAR_WORSE * others):
             # The others' slack would hide it, and its few labels cannot vouch for its best rows.
             floors[verdict] = np.inf
             continue
@@ -85,7 +86,7 @@ def _recalls_pass(
         chances = pool.probabilities[:, each] + 1e-12
         others = np.where(pool.verdicts == each, np.nan, pool.scores_from(floors))
         missed = (others >= cuts[:, None]) @ chances / chances.sum()
-        labels = rng.binomial(size, min(chances.mean(), 1), tests.REHEARSALS)
+        labels = rng.binomial(size, min(float(chances.mean()), 1.0), tests.REHEARSALS)
         found = rng.multinomial(labels, tests.bins(missed))[:, :-1].cumsum(axis=1)
         passes &= found <= tests.allowed_errors(size, most, level)[labels, None]
     return passes

@@ -135,7 +135,7 @@ class LabelSet:
         if self.shares is None:
             return SetCalibration.fit(held_out[rows, labels], np.ones(len(rows)), groups)
         weights = np.maximum(self.shares[labels], 1e-12) / counts[labels]
-        unseen = self.shares[counts == 0].sum()
+        unseen = float(self.shares[counts == 0].sum())
         return SetCalibration.fit(held_out[rows, labels], weights, groups, unseen)
 
 

@@ -199,4 +199,4 @@ def _units_by_size(units: Ints, wanted: Bools) -> Iterator[Ints]:
     sizes = np.bincount(units)[units[rows]]
     for size in np.unique(sizes):
         members = rows[sizes == size].reshape(-1, size)
-        yield from (members[some] for some in row_chunks(len(members), 1 + _CHUNK // size))
+        yield from (members[some] for some in row_chunks(len(members), 1 + _CHUNK // int(size)))
