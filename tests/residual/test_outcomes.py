@@ -249,6 +249,36 @@ def test_readings_at_a_detection_limit_do_not_bias_the_correction(side, noise):
     assert 0.85 < np.mean((found.lower <= y) & (y <= found.upper)) < 0.95
 
 
+def detected(kind, seed):
+    """A model of readings whose lowest 40% are at a limit, its table, and the labels' means."""
+    rng = np.random.default_rng(seed)
+    X = pd.DataFrame({"f0": rng.normal(1, 1.5, ROWS)})
+    if kind == "normal":
+        y = rng.normal(mean := X.f0 + 0.4, 1.0)
+    else:
+        X["f0"] = np.exp(X.f0 / 2)
+        y = (mean := 2 * X.f0**1.3) * rng.gamma(6, 1 / 6, ROWS)
+        y = rng.poisson(y) if kind == "count" else y
+    limit = np.quantile(y, 0.4, method="lower")
+    return fit(X, np.maximum(y, limit), 400, {"censored": -1 * (y <= limit)}), X, mean
+
+
+@pytest.mark.parametrize("kind", ["amount", "count", "normal"])
+def test_the_kind_is_read_through_a_detection_limit(kind):
+    model, X, mean = detected(kind, seed=0)
+    low = mean < mean.quantile(0.2)
+    assert model.outcome_.noise == kind
+    assert model.outcome_.bounds == (-np.inf if kind == "normal" else 0, np.inf)
+    assert abs(np.mean((model.predict(X) - mean)[low])) < 0.4
+
+
+def test_an_upper_limit_of_detection_hides_neither_the_kind_nor_the_floor():
+    X, y = outcome("amount")
+    top = np.quantile(y, 0.8)
+    found = read_outcome(np.minimum(y, top), X.f0, X.f0, "auto", None, None, 1.0 * (y > top))
+    assert str(found) == "amounts from 0"
+
+
 def test_censoring_alone_does_not_open_the_gate():
     opened = 0
     for seed in range(15):

@@ -1,12 +1,11 @@
 """What the caller declares of the outcome, checked against itself and against the labels."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 from trueup.errors import InputError
 from trueup.inputs.sample import Sample
-from trueup.residual.outcome import CALIBRATED, OPEN, Outcome, read_outcome
+from trueup.residual.outcome import CALIBRATED, Outcome, read_outcome
 from trueup.residual.prior import Prior
 
 
@@ -32,9 +31,7 @@ def settled_outcome(
     if link == "log" and (period or noise in ("binomial", "ordinal")):
         raise InputError("link='log' does not apply to angles, shares or ratings. Leave it out.")
     known, pool = sample[sample.distinct(sample.weighed)[0]], sample.f0[sample.has_f0]
-    outcome = read_outcome(known.labels, known.f0, pool, noise, bounds, period)
-    if known.censored is not None and bounds is None:
-        outcome = _beyond_limits(outcome, known)
+    outcome = read_outcome(known.labels, known.f0, pool, noise, bounds, period, known.censored)
     low, high = outcome.bounds
     if (wrong := (known.labels < low) | (known.labels > high)).any():
         raise InputError(
@@ -42,14 +39,3 @@ def settled_outcome(
             "Correct it, or widen the bounds."
         )
     return outcome
-
-
-def _beyond_limits(outcome: Outcome, known: Sample) -> Outcome:
-    """Censored labels pile up at a limit that the true values do cross."""
-    ends = zip((-1, 1), outcome.bounds, OPEN, strict=True)
-    low, high = (
-        none if ((known.censored == side) & (known.labels == end)).any() else end
-        for side, end, none in ends
-    )
-    wider = replace(outcome.plain() if outcome.is_inferred else outcome, bounds=(low, high))
-    return outcome if (low, high) == outcome.bounds else wider

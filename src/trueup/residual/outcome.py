@@ -28,7 +28,7 @@ _KINDS = {
 }
 _FEWEST_LABELS = 10
 # Log odds, against a line in f0 with normal noise, that make a limit or a kind plain.
-_PLAIN = 3.0
+PLAIN = 3.0
 _RATING_TOPS = (3, 4, 5, 6, 7, 9, 10)
 _MOST_RATERS, _OVERSHOOT = 6, 0.25
 _USUAL_LIMITS = {-1: (0.0,), 1: (1.0, 100.0)}
@@ -52,6 +52,8 @@ class Outcome:
         Whether the bounds hold even in a row where f0 itself is beyond them.
     is_inferred
         Whether the likelihood was read from the data, and so gives way to a better one.
+    is_floor_hidden
+        Whether censoring hides the low labels, so that only the likelihood speaks for a floor.
     """
 
     noise: str = "normal"
@@ -59,9 +61,13 @@ class Outcome:
     period: float | None = None
     is_firm: bool = True
     is_inferred: bool = False
+    is_floor_hidden: bool = False
 
-    def plain(self) -> Outcome:
-        return replace(self, noise="normal", is_inferred=False)
+    def plain(self, noise: str = "normal") -> Outcome:
+        """With additive noise, and the range that the labels themselves show."""
+        if self.is_floor_hidden:
+            return Outcome(noise)
+        return replace(self, noise=noise, is_inferred=False)
 
     def __str__(self) -> str:
         low, high = self.bounds
@@ -80,6 +86,7 @@ def read_outcome(
     noise: str | Callable[..., Any],
     bounds: Any,
     period: float | None,
+    censored: Floats | None = None,
 ) -> Outcome:
     """From the (n,) labels with their ``f0``, f0 in every row, and the estimator's settings."""
     name = "custom" if callable(noise) else noise
@@ -93,19 +100,27 @@ def read_outcome(
         return Outcome("normal" if name == "auto" else name, period=float(period))
     if bounds is None and name in ("auto", *CALIBRATED):
         _refuse_angles(labels, f0, pool)
-    found = _inferred(labels, f0, pool) if len(labels) >= _FEWEST_LABELS else _few(labels, pool)
+    censored = np.zeros(len(labels)) if censored is None else censored
+    is_few = len(labels) < _FEWEST_LABELS
+    found = _few(labels, pool) if is_few else _inferred(labels, f0, pool, censored)
     if bounds is not None:
         limits = _checked_bounds(bounds)
         is_within = limits[0] >= found.bounds[0] and limits[1] <= found.bounds[1]
         is_kept = is_within or (found.noise == "ordinal" and np.isfinite(limits).all())
-        found = replace(found if is_kept else found.plain(), bounds=limits, is_firm=True)
+        found = found if is_kept else found.plain()
+        found = replace(found, bounds=limits, is_firm=True, is_floor_hidden=False)
     if name == "auto":
         return found
     if name in CALIBRATED:
-        return replace(found, noise=name, is_inferred=False)
+        return found.plain(name)
     if bounds is not None or name == found.noise:
         return Outcome(name, found.bounds)
     return Outcome(name)
+
+
+def hides_floor(labels: Floats, censored: Floats) -> bool:
+    """Whether positive labels are censored from below, so that none can show a floor at zero."""
+    return bool(censored.min() < 0 < labels.min())
 
 
 def steps_per_unit(values: Floats) -> int | None:
@@ -122,24 +137,36 @@ def _few(labels: Floats, pool: Floats) -> Outcome:
     return Outcome(bounds=(0.0, 1.0) if is_yes_no else OPEN)
 
 
-def _inferred(labels: Floats, f0: Floats, pool: Floats) -> Outcome:
+def _inferred(labels: Floats, f0: Floats, pool: Floats, censored: Floats) -> Outcome:
     steps, is_share = steps_per_unit(labels), pool.min() >= 0 and pool.max() <= 1
     if np.isin(labels, [0, 1]).all() and is_share:
         return Outcome("binomial", (0.0, 1.0))
     if np.ptp(labels) == 0:
         return Outcome()
     line = _Line.of(labels, f0, 0.5 / steps if steps else 0.0)
-    if steps and (scale := _rating_scale(labels, pool, line)):
+
+    def is_cut(end: float, side: int) -> bool:
+        """Censored labels pile up at a limit that the true values do cross."""
+        return bool(np.any((censored == side) & (labels == end)))
+
+    scale = _rating_scale(labels, pool, line) if steps else None
+    if scale and not any(map(is_cut, scale, (-1, 1), strict=True)):
         return Outcome("ordinal", scale, is_inferred=True)
     (low, is_piled), (high, is_capped) = (_limit(labels, line, side) for side in (-1, 1))
+    low, is_piled = (-math.inf, False) if is_cut(low, -1) else (low, is_piled)
+    high, is_capped = (math.inf, False) if is_cut(high, 1) else (high, is_capped)
     if is_share and labels.min() >= 0 and labels.max() <= 1 and np.ptp(labels) > 0.5:
-        low, high = max(low, 0.0), min(high, 1.0)
+        low = low if is_cut(0, -1) else max(low, 0.0)
+        high = high if is_cut(1, 1) else min(high, 1.0)
     # Firm limits are those that labels pile up on, or that f0 crosses while no label does.
     is_firm = bool(is_piled or is_capped or pool.min() < low or pool.max() > high)
-    if low < 0 <= pool.min() and _grows_from_zero(labels, f0, pool, line):
+    kind, may_multiply = "count" if steps == 1 else "amount", high == math.inf and pool.mean() > 0
+    if low <= 0 and hides_floor(labels, censored) and may_multiply:
+        return Outcome(kind, (0.0, high), is_inferred=True, is_floor_hidden=True)
+    if low < 0 <= pool.min() and not is_cut(0, -1) and _grows_from_zero(labels, f0, pool, line):
         low = 0.0
-    if low == 0 and high == math.inf and (steps == 1 or is_piled) and pool.mean() > 0:
-        return Outcome("count" if steps == 1 else "amount", (low, high), None, is_firm, True)
+    if low == 0 and (steps == 1 or is_piled) and may_multiply:
+        return Outcome(kind, (low, high), None, is_firm, True)
     return Outcome(bounds=(low, high), is_firm=is_firm)
 
 
@@ -171,7 +198,7 @@ def _is_piled(labels: Floats, value: float) -> bool:
 def _limit(labels: Floats, line: _Line, side: int) -> tuple[float, bool]:
     """A limit on that side which the labels would have crossed, and whether they pile up on it."""
     end = float(side * np.max(side * labels))
-    is_crossed = line.against_no_limit(end, side) > _PLAIN
+    is_crossed = line.against_no_limit(end, side) > PLAIN
     # Rounded labels tie by chance, so a pile at an unusual value must stand out from the rest.
     ties = np.unique(labels, return_counts=True)[1][::-side]
     stands_out = end in _USUAL_LIMITS[side] or ties[0] >= max(5, 2 * int(ties[1:].max()))
@@ -179,7 +206,7 @@ def _limit(labels: Floats, line: _Line, side: int) -> tuple[float, bool]:
         return end, True
     usual = _USUAL_LIMITS[side] * bool(labels.min() >= 0)
     limit = next((each for each in usual if side * each >= side * end), side * math.inf)
-    is_plain = np.isfinite(limit) and line.against_no_limit(limit, side) > _PLAIN
+    is_plain = np.isfinite(limit) and line.against_no_limit(limit, side) > PLAIN
     return limit if is_plain else side * math.inf, False
 
 
@@ -192,13 +219,13 @@ def _grows_from_zero(labels: Floats, f0: Floats, pool: Floats, line: _Line) -> b
     evidence = len(labels) * np.log(line.spread / spread) - np.log(2 * roots).sum()
     # Whole numbers whose forecasts span orders of magnitude are likely counts to begin with.
     is_likely = line.rounding == 0.5 and pool.max() > 20 * pool.min()
-    return bool(evidence > (0.0 if is_likely else _PLAIN))
+    return bool(evidence > (0.0 if is_likely else PLAIN))
 
 
 def _rating_scale(labels: Floats, pool: Floats, line: _Line) -> tuple[float, float] | None:
     """The ends of a usual scale, if the labels pile up at its top or f0 rates on it too."""
     top = float(labels.max())
-    is_capped = _is_piled(labels, top) and line.against_no_limit(top, 1) > _PLAIN
+    is_capped = _is_piled(labels, top) and line.against_no_limit(top, 1) > PLAIN
     if is_capped and labels.min() >= 0 and top in _RATING_TOPS:
         return float(labels.min() >= 1), top
     # An f0 that was fitted to ratings may overshoot their scale a little.

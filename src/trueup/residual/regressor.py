@@ -1,10 +1,8 @@
 """`ResidualRegressor`: a black box plus a gated Bayesian correction."""
 
 import copy
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Collection
 from dataclasses import replace
-from itertools import groupby
 from typing import Any, Self
 
 import numpy as np
@@ -12,48 +10,30 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
-from sklearn.utils.validation import check_is_fitted
 
-from trueup.arrays import Bools, Floats, Ints
-from trueup.errors import InputError, NumericalError
+from trueup.arrays import Bools, Floats
+from trueup.errors import InputError
 from trueup.inputs.missing import Missing
 from trueup.inputs.new_rows import NewRows
 from trueup.inputs.outcomes import REGRESSION
 from trueup.inputs.reading import Reading
 from trueup.inputs.rows import check_share, row_values
 from trueup.inputs.sample import Sample
-from trueup.residual import sampled
-from trueup.residual.base import BlackBoxEstimator, Seed, seed_for_draws
-from trueup.residual.cross_fit import cross_forecasts
+from trueup.residual.base import Seed, seed_for_draws
 from trueup.residual.declaration import settled_outcome
-from trueup.residual.forecast import calibrate
-from trueup.residual.gate import Gate, check_threshold
-from trueup.residual.likelihoods.base import Likelihood
-from trueup.residual.likelihoods.choice import likelihood_for
+from trueup.residual.gate import check_threshold
 from trueup.residual.likelihoods.custom import Custom
-from trueup.residual.nuts import Chains
-from trueup.residual.outcome import CALIBRATED, NOISES, Outcome
-from trueup.residual.placement import Placement, coordinates
-from trueup.residual.predictor import Predictor
+from trueup.residual.outcome import NOISES, Outcome
 from trueup.residual.prior import Prior, checked_prior
-from trueup.residual.regression.basis import choose_basis
-from trueup.residual.regression.calibration import ErrorDistribution
-from trueup.residual.regression.evidence import weigh
-from trueup.residual.regression.fitting import Fit, Structure
-from trueup.residual.regression.mixture import Mixture
-from trueup.residual.regression.propagation import Propagation
-from trueup.residual.regression.screening import screen
-from trueup.residual.regression.sizes import Sizes
+from trueup.residual.refitting import Refitting
 from trueup.residual.regression.solver import Solver
-from trueup.residual.training import Link, Scales, Training, typical_size
+from trueup.residual.selection import Candidate, chosen_candidate
 from trueup.residual.yes_no import two_values, yes_no_gate
 from trueup.storage import storable
 from trueup.terms import Effect, named_columns
 from trueup.threads import small_matrices
 
 _KINDS = ("mean", "label")
-# A miss within this many known standard errors is not wild.
-_EXPLAINED_MISS = 6.0
 _CHOICES: dict[str, tuple[str, ...]] = {
     "link": ("identity", "log"),
     "inference": ("auto", "nuts"),
@@ -61,7 +41,7 @@ _CHOICES: dict[str, tuple[str, ...]] = {
 
 
 @storable("regressor")
-class ResidualRegressor(RegressorMixin, BlackBoxEstimator):
+class ResidualRegressor(RegressorMixin, Refitting):
     """Correct a regression black box from a few labels, or leave it exactly as it is.
 
     Parameters
@@ -113,10 +93,6 @@ class ResidualRegressor(RegressorMixin, BlackBoxEstimator):
     convergence_ : Convergence or None
         How NUTS went, if it was used.
     """
-
-    gate_: Gate
-    errors_: ErrorDistribution
-    likelihood_: Likelihood | None
 
     def __init__(
         self,
@@ -202,16 +178,10 @@ class ResidualRegressor(RegressorMixin, BlackBoxEstimator):
         ):
             gate = yes_no_gate(sample, values)
         with small_matrices(int(labelled.sum())):
-            model, structure, fit = self._candidate(
-                sample, outcome.plain() if outcome.is_inferred else outcome
-            )
-            if outcome.is_inferred:
-                with suppress(InputError, NumericalError):
-                    richer = self._candidate(sample, outcome)
-                    if _does_no_harm(richer[2], fit, model.training_):
-                        model, structure, fit = richer
-            model._adopt(fit)
-            gate = gate or model._gates(structure, [prior])[0]
+            best = chosen_candidate(outcome, lambda each: self._candidate(sample, each))
+            model = best.model
+            model._adopt(best.fit)
+            gate = gate or model._gates(best.structure, [prior])[0]
             self.__dict__.update(vars(model._gated(prior, gate)))
         self.wild_rows_ = sample.rows[labelled][self.training_.wild[sample.distinct(labelled)[1]]]
 
@@ -222,87 +192,11 @@ class ResidualRegressor(RegressorMixin, BlackBoxEstimator):
         prior = checked_prior(self.prior, of_numbers=True)
         return settled_outcome(sample, prior, self.noise, self.link, self.bounds, self.period)
 
-    def _prepare(self, sample: Sample, outcome: Outcome) -> None:
-        """Place the labels."""
-        known, pool = sample[sample.distinct(sample.weighed)[0]], sample.f0[sample.has_f0]
-        link, is_log = Link(), self.link == "log"
-        if outcome.period:
-            link = Link.circle(known.labels, outcome.period)
-            known = replace(known, labels=link.unwrapped(known.labels, known.f0))
-        elif is_log and outcome.noise in CALIBRATED:
-            link = Link.log(sample.labels[sample.usable], pool)
-        residuals = link(known.labels) - link(known.f0)
-        law = likelihood_for(outcome, known, pool, self.noise, is_log, typical_size(residuals))
-        if law is not None:
-            low, high = zip(outcome.bounds, law.support, strict=True)
-            outcome = replace(outcome, bounds=(max(low), min(high)))
-        scales = Scales.of(coordinates(pool, link, law)[:, 0], residuals, link, outcome)
-        placement, points = Placement.of_labels(known, link, law, scales)
-        self.outcome_, self.link_, self.likelihood_, self.scales_ = outcome, link, law, scales
-        self.encoder_, self.training_ = sample.encoder, Training.of(known, link, scales, points)
-        self.domain_, self.time_column_ = placement.domain, placement.time_column
-        if self.inference == "nuts":
-            sampled.check_labels(residuals)
-
-    def _candidate(
-        self, sample: Sample, outcome: Outcome
-    ) -> tuple[Self, Structure | Propagation, Fit]:
+    def _candidate(self, sample: Sample, outcome: Outcome) -> Candidate[Self]:
         model, prior = copy.copy(self), self.prior or Prior()
         model._prepare(sample, outcome)
         structure = model._learn(prior)
-        return model, structure, model._solve(prior, structure)
-
-    def cross_fit_sample(self, sample: Sample, folds: Ints) -> tuple[Floats, Floats]:
-        """The (rows,) mean and variance of each row's label, from the other folds' labels alone.
-
-        A row of fold -1 is forecast by the folds' models together. No gate shuts: the correction is
-        weighed by its posterior probability. The noise is taken to be normal, and the labels as
-        they stand. The estimator itself stays as it is.
-        """
-        model = copy.copy(self).set_params(threshold=0.0, inference="auto")
-        sample = replace(sample, label_error=None, label_weights=None, censored=None, trials=None)
-        model._prepare(sample, Outcome())
-        of_labels, numbers = folds[sample.distinct(sample.usable)[0]], np.unique(folds[folds >= 0])
-        with small_matrices(len(of_labels)):
-            fits = model._on_subsets([of_labels != number for number in numbers])
-            return cross_forecasts(sample, folds, [fit and fit._predictor() for fit in fits])
-
-    def _on_subsets(self, subsets: Iterable[Bools]) -> Iterator[Self | None]:
-        """Copies fitted to each subset of `training_`, which share the fixed kernels' spectra."""
-        prior = self.prior or Prior()
-        self._place(prior)
-        points = self.training_.points
-        shared = None if choose_basis(prior, points) is not None else Mixture.of(prior, points)
-        for rows in subsets:
-            if not rows.any():
-                yield None
-                continue
-            model = copy.copy(self)
-            model.training_ = training = self.training_[rows]
-            mixture = shared and shared.among(rows)
-            structure = Structure.learn(prior, training.points, training.targets, mixture)
-            own = replace(structure.mixture, amplitude=prior.amplitude)
-            evidence = own.log_bayes_factor(structure.screening.pulled_in)
-            model._adopt(model._solve(prior, structure))
-            yield model._gated(prior, Gate(evidence, int(training.partitions[0].max()) + 1))
-
-    def with_priors(self, priors: Sequence[Prior]) -> Iterator[Self]:
-        """For each prior in turn, the model that `fit` would give with the same likelihood.
-
-        Neighbours that differ only in their sizes or odds share nearly all of the work.
-        """
-        check_is_fitted(self)
-        own = self.prior or Prior()
-        # A yes/no target has the classifier's gate, which only the odds move.
-        kept = self.gate_ if self.gate_.ordinary_log_bayes_factor is None else None
-        is_own = [replace(prior, odds=own.odds) == own for prior in priors]
-        refits = self._refits([p for p, same in zip(priors, is_own, strict=True) if not same], kept)
-        for prior, same in zip(priors, is_own, strict=True):
-            with small_matrices(len(self.training_.rows)):
-                model = self._gated(prior, self.gate_) if same else next(refits)
-            if not np.array_equal(model.training_.wild, self.training_.wild):
-                model.wild_rows_ = model.training_.rows[model.training_.wild]
-            yield model
+        return Candidate(model, structure, model._solve(prior, structure))
 
     def predict(self, X: Any, f0: Any = None) -> Floats:
         """(rows,) corrected predictions: exactly f0 while the gate is shut, NaN where f0 is."""
@@ -439,111 +333,10 @@ class ResidualRegressor(RegressorMixin, BlackBoxEstimator):
             state |= {"noise": "custom", "likelihood_": self.likelihood_.with_function(None)}
         return state
 
-    def fitted_likelihood(self) -> Likelihood | None:
-        """`likelihood_`, with the function that was passed again if it is the user's own."""
-        found = self.likelihood_
-        return found.with_function(self.noise) if isinstance(found, Custom) else found
-
     def solver(self) -> Solver:
         """The closed form behind `posterior_`, at the cost of decomposing its kernel again."""
         prior = self.prior or Prior()
         return self.training_.solver(prior, self.sizes(prior), self.posterior_)
-
-    def sizes(self, prior: Prior) -> Sizes:
-        """The prior's stated sizes in the units of the posterior, at a typical row."""
-        unit = self.scales_.residual_scale
-        return self.training_.sizes(prior, self.link_, unit, self.fitted_likelihood())
-
-    def _refits(self, priors: Sequence[Prior], gate: Gate | None) -> Iterator[Self]:
-        """Copies fitted to `training_` under each prior, behind ``gate`` if it is given."""
-        for shape, group in groupby(priors, Prior.shape):
-            alike, base = list(group), copy.copy(self)
-            structure = base._learn(shape)
-            # What stands in for a censored label at the gate depends on the fit.
-            is_shared = gate is None and self.training_.censored is None
-            gates = base._gates(structure, alike) if is_shared else [gate] * len(alike)
-            for prior, own in zip(alike, gates, strict=True):
-                model = copy.copy(base)
-                model._adopt(model._solve(prior, structure))
-                yield model._gated(prior, own or model._gates(structure, [prior])[0])
-
-    def _place(self, prior: Prior) -> None:
-        """Set `training_` back to before any fit, at the points that this prior sees."""
-        self.domain_, points = self._placement().under(prior.terms, self.encoder_, self.training_)
-        unfitted = self.training_.unfitted(
-            self.link_, self.scales_.residual_scale, self.fitted_likelihood()
-        )
-        self.training_ = replace(unfitted, points=points)
-
-    def _learn(self, prior: Prior) -> Structure | Propagation:
-        self._place(prior)
-        training, points, law = self.training_, self.training_.points, self.fitted_likelihood()
-        if law is None:
-            return Structure.learn(prior, points, training.targets)
-        mixture = Mixture.of(prior, points, choose_basis(prior, points))
-        screened = training.targets if law.is_calibrated else training.tested
-        screening = screen(mixture, points, screened, prior.size is None)
-        wild = screening.wild & (
-            np.abs(screened - screening.pulled_in) > _EXPLAINED_MISS * training.label_error
-        )
-        if training.censored is not None:
-            wild &= training.censored == 0
-        training = replace(
-            training, wild=wild, trend=screening.trend, noise_shape=np.ones(len(wild))
-        )
-        labels = training.for_likelihood(self.link_, self.scales_.residual_scale, law)
-        return Propagation.learn(prior, points, labels, law, mixture, screening, wild)
-
-    def _solve(self, prior: Prior, structure: Structure | Propagation) -> Fit:
-        if isinstance(structure, Structure):
-            return structure.fit(prior.amplitude, self.sizes(prior))
-        return structure.fit(prior.amplitude, self.sizes(prior), self.scales_.residual_scale)
-
-    def _adopt(self, fit: Fit) -> None:
-        unit, rng = self.scales_.residual_scale, np.random.default_rng(self.random_state)
-        self.training_ = self.training_.with_fit(fit, self.link_, unit)
-        self.chains_: Chains | None = None
-        if self.inference == "nuts" and fit.likelihood is None:
-            self.chains_ = sampled.sample_scales(fit.solver, self.draws, rng)
-        elif self.inference == "nuts" and fit.likelihood is not None:
-            labels = self.training_.for_likelihood(self.link_, unit, fit.likelihood)
-            self.chains_, fit = sampled.sample_likelihood(fit, labels, self.draws, rng)
-        self.posterior_, self.likelihood_ = fit.posterior, fit.likelihood
-        self.convergence_ = self.chains_.convergence if self.chains_ else None
-        if self.link_.is_log:
-            self.link_ = self.link_.smeared(self.training_, unit)
-
-    def _gates(self, structure: Structure | Propagation, priors: Sequence[Prior]) -> list[Gate]:
-        training, mixture, screening = self.training_, structure.mixture, structure.screening
-        points, tested = training.points, training.tested
-        if not np.array_equal(tested, screening.residuals):
-            screening = screen(mixture, points, tested)
-        # A stated size is set against the residuals' own, in which their signs play no part.
-        linked = np.mean(1 / self.link_.slope(training.f0)) * self.scales_.residual_scale
-        spread = float(linked * np.sqrt(np.mean(training.targets[~screening.wild] ** 2))) or 1.0
-        amplitudes = np.array(
-            [p.size / (p.noise or spread) if p.size else p.amplitude for p in priors]
-        )
-        return weigh(
-            mixture, amplitudes, points, tested, screening, training.partitions, training.is_series
-        )
-
-    def _gated(self, prior: Prior, gate: Gate) -> Self:
-        model = copy.copy(self)
-        model.prior = self.prior if prior == (self.prior or Prior()) else prior
-        model.gate_ = replace(gate, threshold=self.threshold, prior_odds=prior.odds)
-        scales, training = model.scales_, model.training_
-        ends = np.array([[scales.floor], [scales.ceiling]]) - model.link_(training.f0)
-        model.errors_ = calibrate(model.gate_, training, *ends / scales.residual_scale)
-        return model
-
-    def _placement(self) -> Placement:
-        law = self.fitted_likelihood()
-        return Placement(self.link_, law, self.scales_, self.domain_, self.time_column_)
-
-    def _predictor(self) -> Predictor:
-        check_is_fitted(self)
-        return Predictor(self._placement(), self.posterior_, self.gate_, self.errors_)
 
     def read_rows(self, **arguments: Any) -> NewRows:
         """``X``, ``f0`` and any other arguments of a call, as the fit read its own."""
@@ -557,15 +350,6 @@ def reading_for(prior: Prior | None, reading: Reading) -> Reading:
     """With each column that the prior's terms name read as they need it."""
     named = list(named_columns(checked_prior(prior, of_numbers=True).terms))
     return replace(reading, stated={name: isinstance(part, Effect) for name, part in named})
-
-
-def _does_no_harm(richer: Fit, plain: Fit, training: Training) -> bool:
-    """Unless its held-out squared errors are larger by over two standard errors."""
-    sound, targets = ~(richer.wild | plain.wild), training.targets
-    targets = targets if richer.completed is None else richer.completed[0]
-    ours, theirs = ((targets - fit.held_out)[sound] ** 2 for fit in (richer, plain))
-    excess = ours - theirs
-    return bool(excess.mean() <= 2 * excess.std() / np.sqrt(len(excess)))
 
 
 def _numbers(given: ArrayLike, name: str) -> Floats:
