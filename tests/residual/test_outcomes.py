@@ -289,6 +289,17 @@ def test_censoring_alone_does_not_open_the_gate():
     assert opened <= 3
 
 
+def test_a_run_neither_scores_nor_averages_labels_of_zero_weight():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"f0": rng.normal(size=60), "weight": np.arange(60) % 4 > 0})
+    table = table.assign(weight=1.0 * table.weight, y=table.f0 + rng.normal(size=60))
+    table.loc[table.weight == 0, "y"] += 100
+    result = trueup.run(table, "y", "f0", sample_weight="weight")
+    assert_array_equal(result.comparison.rows, np.flatnonzero(table.weight))
+    assert_array_equal(result.predictions.trueup_in_sample, table.weight > 0)
+    assert abs(next(each.value for each in result.estimates if each.metric == "mean")) < 1
+
+
 def test_weights_are_precisions_and_zero_leaves_a_label_out():
     rng = np.random.default_rng(0)
     X, weights = pd.DataFrame({"f0": rng.normal(size=120)}), rng.choice([0.01, 1.0], 120)

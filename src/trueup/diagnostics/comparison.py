@@ -111,7 +111,7 @@ def compare_regression(
     sample: Sample, model: ResidualRegressor, level: float, seed: int
 ) -> Comparison | None:
     """Refit everything, the gate included, without each fold. None if the labels are too few."""
-    distinct = sample.distinct(sample.usable)[0]
+    distinct = sample.distinct(sample.weighed)[0]
     known, y, f0 = sample[distinct], model.comparable(sample).labels, sample.f0
     rng = np.random.default_rng(seed)
     splits, method = _splits(known, rng)

@@ -207,6 +207,8 @@ def _acceptance(run: Run) -> tuple[str, str]:
     if guarantee is None:
         width = (run.predictions.trueup_upper - run.predictions.trueup_lower).median()
         detail = f"The typical one is {number(width)} wide."
+        if run.problem.label_weights is not None:
+            detail += " They are for a label of mean weight, and hold lighter ones less often."
         if run.comparison and run.comparison.coverage is not None:
             detail += f" They held {run.comparison.coverage:.0%} of the held-out labels."
         return f"Each has a {run.level:.0%} interval", detail

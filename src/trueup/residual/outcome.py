@@ -162,7 +162,7 @@ def _inferred(labels: Floats, f0: Floats, pool: Floats, censored: Floats) -> Out
     is_firm = bool(is_piled or is_capped or pool.min() < low or pool.max() > high)
     kind, may_multiply = "count" if steps == 1 else "amount", high == math.inf and pool.mean() > 0
     if low <= 0 and hides_floor(labels, censored) and may_multiply:
-        return Outcome(kind, (0.0, high), is_inferred=True, is_floor_hidden=True)
+        return Outcome(kind, (0.0, high), is_inferred=True, is_floor_hidden=low < 0)
     if low < 0 <= pool.min() and not is_cut(0, -1) and _grows_from_zero(labels, f0, pool, line):
         low = 0.0
     if low == 0 and (steps == 1 or is_piled) and may_multiply:

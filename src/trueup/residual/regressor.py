@@ -313,6 +313,7 @@ class ResidualRegressor(RegressorMixin, Refitting):
         """The fitted ``sample``, with labels whose difference from f0 is its error.
 
         Each angle is on f0's turn, and each censored label is a held-out draw of its true value.
+        A label of zero weight is left out.
         """
         training, link = self.training_, self.link_
         labels = link.beside(sample.labels, np.nan_to_num(sample.f0))
@@ -321,6 +322,8 @@ class ResidualRegressor(RegressorMixin, Refitting):
             filled = pd.Series(drawn, training.rows)[training.censored != 0]
             filled = filled.reindex(sample.originals)
             labels = np.where(filled.notna() & sample.labelled, filled, labels)
+        if sample.label_weights is not None:
+            labels = np.where(sample.label_weights == 0, np.nan, labels)
         versus = sample.versus
         versus = (
             versus if versus is None else link.beside(versus, np.nan_to_num(sample.f0)[:, None])

@@ -295,7 +295,7 @@ def _findings(
             shares = estimates.prior.prior.mean
         comparison = compare_classification(alone, model, level, seed, shares, matrix)
     else:
-        trained, corrector = alone.usable, corrector_of(model)
+        trained, corrector = alone.weighed, corrector_of(model)
         comparison = compare_regression(alone, corrector, level, seed)
         problem = corrector.comparable(problem)
         if corrector.period:
