@@ -212,7 +212,8 @@ def test_chosen_labels_weigh_their_share_of_the_whole_table():
     table = TABLE.assign(y=TABLE.y + 1000 * chosen)
     options = {"metric": "mean", "chosen": chosen}
     within, whole = (
-        trueup.evaluate(table, "y", total_rows=rows, **options).value for rows in (None, 60_000)
+        trueup.evaluate(table, "y", total_rows=rows, **options).labels_only
+        for rows in (None, 60_000)
     )
     assert within - whole == pytest.approx(1000 * chosen.sum() * (1 / 600 - 1 / 60_000), rel=0.01)
     with pytest.raises(InputError, match="X alone has 600"):
@@ -266,7 +267,7 @@ def test_a_round_of_labelling_and_a_run_on_a_sample(chunks_of, monkeypatch):
     result = trueup.run("parts", labels=sheet, sample=1000, out="out", **common)
     summary = json.loads(Path("out/summary.json").read_text())
     assert summary["rows"] == dict(
-        total=2500, held=1100 + 100, labelled=198, chosen=100, without_f0=0
+        total=2500, held=1100 + 100, labelled=198, chosen=0, without_f0=0
     )
     assert (summary["guarantee"]["skipped"], summary["guarantee"]["pending"]) == (1, 1)
     assert "1,200 of 2,500" in Path("out/report.html").read_text()

@@ -64,7 +64,7 @@ def test_every_key_of_the_summary_is_documented(demo):
     table = pd.DataFrame({"by": [*"ab"] * 20, "one": [0, 1, 1, 1] * 10, "two": [0, 1] * 20})
     found = trueup.evaluate_all(table, ["one", "two"], by="by")
     documents = [*demo.values(), evaluation_summary(found, Threshold.of(found, 0.1, None))]
-    assert set(keys(documents)) == set(re.findall(r"`([a-z_0-9]+)`", schema)) - {"null"}
+    assert set(keys(documents)) == set(re.findall(r"`([a-z_0-9]+)`", schema))
 
 
 def test_users_plot_settings_do_not_reach_the_report(result, tmp_path):

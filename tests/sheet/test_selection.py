@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 
 from trueup import InputError, select_labels
-from trueup.selective import selection
+from trueup.sheet import selection
 
 
 def similarities(points, radius, method):

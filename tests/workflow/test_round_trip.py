@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from trueup.inputs.files.tables import read_table
+
 
 def fill(sheet, truth):
     return sheet.assign(trueup_label=truth[sheet.text.str[6:].astype(int)])
@@ -19,10 +21,8 @@ def test_two_rounds_of_labelling(cli, animals, f0, suffix):
     np.save("e.npy", embeddings)
     common = f"pool.csv --embeddings e.npy {f0}"
     cli(f"select {common} --budget 200 --out one.{suffix}")
-    sheet = (
-        pd.read_csv("one.csv") if suffix == "csv" else pd.read_excel("one.xlsx", engine="calamine")
-    )
-    assert sheet.trueup_role.value_counts().to_dict() == {"chosen": 100, "audit": 100}
+    sheet = read_table(f"one.{suffix}").reset_index(drop=True).astype({"trueup_label": object})
+    assert sheet.trueup_role.value_counts().to_dict() == {"spread": 100, "audit": 100}
     assert "no labels yet" in cli(f"run {common} --labels one.{suffix}", code=1)
 
     sheet = fill(sheet, truth)
@@ -32,15 +32,15 @@ def test_two_rounds_of_labelling(cli, animals, f0, suffix):
     assert "with labels in it" in cli(f"select {common} --budget 10 --out one.csv", code=1)
     cli(f"run {common} --labels one.csv --out out")
     found = json.loads(Path("out/summary.json").read_text())
-    assert (found["rows"]["labelled"], found["rows"]["chosen"]) == (189, 100)
+    assert (found["rows"]["labelled"], found["rows"]["chosen"]) == (189, 0)
     assert (found["guarantee"]["skipped"], found["guarantee"]["pending"]) == (1, 10)
-    assert found["estimates"][0]["n_labels"] == 89
+    assert found["estimates"][0]["n_labels"] == 189
 
     cli(f"select {common} --budget 200 --labels one.csv --out two.csv")
     fill(pd.read_csv("two.csv"), truth).to_csv("two.csv", index=False)
     cli(f"run {common} --labels one.csv --labels two.csv --out out")
     found = json.loads(Path("out/summary.json").read_text())
-    assert (found["rows"]["chosen"], found["guarantee"]["audit_labels"]) == (289, 100)
+    assert (found["estimates"][0]["n_labels"], found["guarantee"]["audit_labels"]) == (389, 100)
     written = pd.read_csv("out/predictions.csv")
     accepted = written[written.trueup_accepted & ~written.trueup_in_sample]
     assert len(accepted) > 400
@@ -49,7 +49,7 @@ def test_two_rounds_of_labelling(cli, animals, f0, suffix):
 
 def test_regression_labels_come_back_with_decimal_commas(cli, forecasts):
     forecasts.drop(columns="y").to_csv("pool.csv", index=False)
-    cli("select pool.csv --f0 forecast --budget 80")
+    cli("select pool.csv --f0 forecast --budget 80 --show forecast")
     sheet = pd.read_csv("to_label.csv")
     noise = np.random.default_rng(0).normal(0, 0.3, 80)
     sheet["trueup_label"] = (sheet.forecast + 2 + noise).round(2)
@@ -57,4 +57,4 @@ def test_regression_labels_come_back_with_decimal_commas(cli, forecasts):
     cli("run pool.csv --f0 forecast --labels to_label.csv --out out")
     written = pd.read_csv("out/predictions.csv")
     assert (written.trueup_prediction - written.forecast).mean() == pytest.approx(2, abs=0.15)
-    assert json.loads(Path("out/summary.json").read_text())["comparison"]["labels"] <= 40
+    assert json.loads(Path("out/summary.json").read_text())["comparison"]["labels"] > 40

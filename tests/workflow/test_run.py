@@ -145,7 +145,7 @@ def test_classification(cli, animals, form):
     assert (written.trueup_prediction.str.lower() == truth)[300:].mean() > 0.93
     assert written.trueup_accepted.mean() > 0.8
     assert len(summary()["comparison"]["by_class"]) == 3
-    assert "Reliability" in Path("out/report.html").read_text()
+    assert "Calibration on held-out labels" in Path("out/report.html").read_text()
 
     cli(f"predict out/model t.parquet --out new.csv{extra}")
     again = pd.read_csv("new.csv").filter(like="trueup_")

@@ -245,7 +245,10 @@ def evaluate(
     scheduler: Scheduler = None,
 ) -> None:
     """Estimate rates, rankings or coefficients, and write summary.json and report.html."""
-    arguments = locals() | {"classes": classes and classes.split(","), "labels": labels or []}
+    arguments: dict[str, Any] = locals() | {
+        "classes": classes and classes.split(","),
+        "labels": labels or [],
+    }
     del arguments["metric"], arguments["seed"]
     metrics = metric and ",".join(metric).split(",")
     with _plain_errors():

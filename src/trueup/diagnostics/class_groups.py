@@ -122,7 +122,7 @@ def _estimated_tree(
             "share_prior": _log_dirichlet(shares, source.concentration),
             "confusion_prior": _log_dirichlet(confusion, cells).sum(axis=1),
         },
-        "sample_stats": {"diverging": np.ravel(source.diverging)},
+        "sample_stats": {"diverging": np.asarray(source.diverging).ravel()},
         "prior": {"share": rng.dirichlet(source.concentration, len(shares)), "confusion": before},
         "prior_predictive": {"verdict": draw_classes(before[:, classes], rng)},
         "observed_data": {"verdict": said},

@@ -89,8 +89,9 @@ class CrossFit:
 
     @property
     def _has_covariates(self) -> bool:
-        """Whether any column is more than a black box, which `recalibrated` serves sooner."""
-        return any(c.role and "versus" not in c.purposes for c in self.sample.schema.columns)
+        """`recalibrated` serves black boxes sooner, and a held-out group's effect is unknown."""
+        columns = self.sample.schema.columns
+        return any(c.role and not {"versus", "groups"} & {*c.purposes} for c in columns)
 
     @property
     def _can_learn(self) -> bool:
@@ -115,7 +116,7 @@ class CrossFit:
 
 def _as_two_classes(sample: Sample) -> Sample:
     """For labels of 0 and 1, which the classifier forecasts best. f0 may be on any scale."""
-    low, high = min(np.nanmin(sample.f0), 0), max(np.nanmax(sample.f0), 1)
+    low, high = min(float(np.nanmin(sample.f0)), 0.0), max(float(np.nanmax(sample.f0)), 1.0)
     ones = (sample.f0 - low) / (high - low)
     return replace(
         sample,

@@ -146,14 +146,18 @@ class Quantile(Estimand):
         # Negative weights make the shares waver. Their running bounds' mean never falls.
         rising = (np.maximum.accumulate(shares) + np.minimum.accumulate(shares[::-1])[::-1]) / 2
         at = min(int(np.searchsorted(rising, self.q - 1e-9)), len(values) - 1)
-        # Where many labels tie, the doubt is about the nearer edge of their step.
-        at -= int(at > 0 and self.q - rising[at - 1] < rising[at] - self.q)
-        ends = (float(values[0]), float(values[-1])) if cases.is_bounded else ANY_NUMBER
-        back = _QuantileOfShare(values, rising, self.q + float(shares[at]), ends)
+        before = float(rising[at - 1]) if at else 0.0
+        # The doubt is about the nearer edge of the guess's step. No outcome lies past the last.
+        is_last = values[at] == cases.outcomes.max()
+        if is_last or (at > 0 and self.q - before < rising[at] - self.q):
+            below = 1.0 * (cases.outcomes < values[at])
+        else:
+            below = 1.0 * (cases.outcomes <= values[at])
+        ends = float(cases.outcomes.min()), float(cases.outcomes.max())
+        ends = ends if cases.is_discrete else ANY_NUMBER
+        back = _QuantileOfShare(values, rising, self.q + total(weights, below), ends)
         # Whichever value is tested, the share below it is supposed to be q, with one variance.
-        yield Expansion(
-            1.0 * (cases.outcomes <= values[at]), (0.0, 1.0), 1.0, growth=0.0, back=back
-        )
+        yield Expansion(below, (0.0, 1.0), 1.0, growth=0.0, back=back)
 
 
 @dataclass(frozen=True)

@@ -332,8 +332,8 @@ class ResidualRegressor(RegressorMixin, Refitting):
 
     def saved_state(self) -> dict[str, Any]:
         state = super().saved_state()
-        if isinstance(getattr(self, "likelihood_", None), Custom):
-            state |= {"noise": "custom", "likelihood_": self.likelihood_.with_function(None)}
+        if isinstance(law := getattr(self, "likelihood_", None), Custom):
+            state |= {"noise": "custom", "likelihood_": law.with_function(None)}
         return state
 
     def solver(self) -> Solver:

@@ -89,13 +89,14 @@ class ClassEstimation:
         rows = rows_to_test(self.labels >= 0)
         sides = rows[self.labels[rows] >= 0], rows[self.labels[rows] < 0]
         rows = np.concatenate([_nearly_independent(side, self._units[side]) for side in sides])
-        features = summaries(self.forecasts[rows], self.sample.classes, "the forecasts", most=12)
+        features = summaries(self.forecasts[rows], [*self.sample.classes], "the forecasts", most=12)
         prior = self._weighting.prior
         return mixture_test(features, self.labels[rows], prior.mean, prior.covariance)
 
     def _losses(self, quantity: Quantity, rows: Bools) -> tuple[Floats | None, tuple[float, float]]:
         """(rows, K) losses whose mean over all rows is, to first order, the figure for ``rows``."""
-        cases, outcomes = class_cases(self.labels, {"": self.forecasts}), np.arange(self._count)
+        outcomes: np.ndarray = np.arange(self._count)
+        cases = class_cases(self.labels, {"": self.forecasts})
         if quantity.position is not None:
             cases, outcomes = cases.against_rest(quantity.position), outcomes == quantity.position
         cases = cases[rows]
@@ -132,7 +133,7 @@ class ClassEstimation:
             nothing = np.zeros(self._units.max() + 1 + self._count)
             return replace(unknown(limits, self.level, pool, shift, reason), **names), nothing
         observed = losses[labelled, labels[labelled]]
-        controls, named = self._controls(losses, observed.std() or np.ptp(losses))
+        controls, named = self._controls(losses, float(observed.std() or np.ptp(losses)))
         mean = self._weighting.mean_loss(losses, controls, labels, limits, self._units)
         solution = supervised = solve(mean, mean.supervised(), self.level)
         if named and not (shift and shift.failed):

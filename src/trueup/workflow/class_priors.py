@@ -115,7 +115,7 @@ def evaluate_classes(X: Any, y: Any, class_prior: Any, costs: Any, **settings: A
     with connected(None, False) as runner:
         sample, without_f0 = gathered_sample(X, reading, settings | {"y": y}, runner, total_rows)
     has_f0 = settings["f0"] is not None
-    wanted = [*([] if costs is None else [Costs.read(costs, sample)]), *metrics]
+    wanted: list[Any] = [*([] if costs is None else [Costs.read(costs, sample)]), *metrics]
     wanted = wanted or ["accuracy"] * has_f0 + ["class_share"]
     if class_prior is not None and is_drawn_by_class(sample, class_prior):
         own, versus = estimates_by_class(sample, wanted, class_prior, level, seed, for_class)

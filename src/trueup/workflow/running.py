@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from trueup.diagnostics.certification import certification
 from trueup.diagnostics.comparison import compare_classification, compare_regression
 from trueup.errors import InputError
+from trueup.inference.collection import Estimates
 from trueup.inference.design import with_implied_draws
 from trueup.inference.evaluation import estimates_of
 from trueup.inference.metrics import Metric
@@ -287,9 +288,10 @@ def _findings(
         added[ACCEPTED] &= ~contradicted(model, added, alone.labels)
     advance("Comparing with f0", 2)
     metrics: list[Metric] = [*_metrics(problem), *([costs] if costs else [])]
-    estimates = versus = None
+    estimates: Estimates | None = None
+    versus = None
     if isinstance(model, SelectiveClassifier):
-        trained, shares, matrix = model.trained_, None, costs and costs.matrix
+        trained, shares, matrix = model.trained_, None, costs.matrix if costs else None
         if model.sampling == "by_class":
             estimates, versus = estimates_by_class(problem, metrics, model.class_prior, level, seed)
             shares = estimates.prior.prior.mean

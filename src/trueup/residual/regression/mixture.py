@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -94,7 +95,7 @@ class Mixture:
         """`log_bayes_factor` under each of several medians, for about the cost of one."""
         each = [replace(self, amplitude=median).amplitudes for median in medians]
         ratios = np.unique(np.concatenate([own.ratios for own in each]))
-        by_node = np.logaddexp.reduce(self.log_joint(targets, Amplitudes(ratios, 0 * ratios)))
+        by_node: Any = np.logaddexp.reduce(self.log_joint(targets, Amplitudes(ratios, 0 * ratios)))
         joint = (by_node[ratios.searchsorted(own.ratios)] + own.log_weights for own in each)
         return np.array([np.logaddexp.reduce(own) for own in joint])
 
