@@ -76,7 +76,7 @@ def test_influence_values_are_the_derivatives_of_each_estimand(seed):
 def test_each_metric_of_numbers_is_covered_and_none_loses_by_the_pool(draw):
     rng, records = np.random.default_rng(1), []
     truths = exact(*draw(rng, 1_000_000))
-    for _ in range(120):
+    for _ in range(180):
         y, f0 = draw(rng, 700)
         results = evaluate_all(None, hide(y, 100), f0, metrics=NUMBERS, q=0.8)
         for one, truth in zip(results, truths, strict=True):
@@ -84,7 +84,7 @@ def test_each_metric_of_numbers_is_covered_and_none_loses_by_the_pool(draw):
             records.append((one.metric, covers(one, truth), *widths))
     means = pd.DataFrame(records, columns=["metric", "covered", "ours", "alone"])
     means = means.groupby("metric").mean()
-    assert means.covered.min() >= at_least(0.9, 120) and 0.88 <= means.covered.mean() <= 0.94
+    assert means.covered.min() >= at_least(0.9, 180) and 0.88 <= means.covered.mean() <= 0.94
     assert (means.ours <= 1.01 * means.alone).all() and means.ours["mean"] < 0.8 * means.alone[
         "mean"
     ]
