@@ -110,7 +110,8 @@ def _forcing(points: Floats, anchors: Anchors, some: Ints, constants: tuple[floa
         distances = np.sqrt(squared_distances(points[rows], space.anchors))
         for out, constant in zip(found, constants, strict=True):
             reach = space.margins - constant * distances
-            out[rows] = np.where(reach.max(axis=1) > 0, some[reach.argmax(axis=1)], -1)
+            best, is_reached = some[reach.argmax(axis=1)], reach.max(axis=1) > 0
+            out[rows] = np.where(is_reached, best, -1)
     return found
 
 

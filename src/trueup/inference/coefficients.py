@@ -82,6 +82,7 @@ def shrunk(moments: Moments, centre: Floats, widths: tuple[float, ...] = ANY_WID
         [np.sum(fit.residuals(moments.noise) ** 2) + error(rest, fit.value) for fit in candidates]
     )
     # The weights are normal likelihoods of the held-out residuals, with the scale profiled out.
-    weights = softmax(-units / 2 * np.log(np.maximum(errors / scale, 1e-300)))
+    relative = (errors / scale).clip(1e-300)
+    weights = softmax(-units / 2 * np.log(relative))
     parts = zip(*[(fit.value, fit.held_out, fit.influence) for fit in candidates], strict=True)
     return Coefficients(*(np.tensordot(weights, np.array(part), 1) for part in parts))

@@ -90,14 +90,16 @@ def _lower_ends(estimates: Sequence[RiskEstimate], correlations: Floats, level: 
     # Pairs that have always agreed may still differ, by as much as one surprise allows.
     surprises = np.array([each.surprises if each.back is float else (0, 0) for each in known])
     with np.errstate(invalid="ignore"):
-        own: Floats = np.abs(inner - values[:, None])
+        apart: Floats = inner - values[:, None]
+        own = abs(apart)
         slack: Floats = np.nan_to_num(abs(ends - inner), posinf=math.inf)
         least: Floats = np.minimum(float(ndtri((1 + level) / 2)) ** 2 * surprises, own)
         reach = _joined(own[:, :1], own[:, 1], correlations).clip(least[:, :1]).clip(least[:, 1])
         reach += slack[:, :1] + slack[:, 1]
         lower: Floats = values[:, None] - values - reach
         # Whatever the correlation, the two intervals' far ends are a bound.
-        return np.fmax(lower, ends[:, :1] - ends[:, 1])
+        bound: Floats = ends[:, :1] - ends[:, 1]
+        return np.fmax(lower, bound)
 
 
 def _joined(first: Any, second: Any, correlation: Any) -> Floats:

@@ -37,7 +37,8 @@ def recalibrated(scores: Floats, labels: Floats, trains: Bools, folds: Ints) -> 
     errors = unit_totals((held_out - y).T ** 2, folds[trains] + 1, count)[1:].sum(axis=0)
     # Weighing the candidates by their held-out likelihood is steadier than picking one.
     weights = (errors.min() / errors) ** (len(y) / 2) if errors.min() > 0 else errors == 0
-    average = np.tensordot(weights / weights.sum(), fits, 1)
+    weights = weights / weights.sum()
+    average = np.tensordot(weights, fits, 1)
     return np.einsum("ip,ip->i", features, average[folds + 1])
 
 

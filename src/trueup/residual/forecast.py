@@ -103,7 +103,7 @@ class Calibrated(Forecast):
         wanted = mean.clip(low, high)
         moved = mean + _excess(low - mean, doubt) - _excess(mean - high, doubt)
         nearer = np.where(np.abs(mean - low) < np.abs(high - mean), low, high)
-        scale = np.abs(wanted - nearer) / np.maximum(np.abs(moved - nearer), 1e-100)
+        scale = abs(wanted - nearer) / abs(moved - nearer).clip(1e-100)
         return nearer + np.minimum(scale, 1) * ((mean + deviation).clip(low, high) - nearer)
 
     def label_draws(self, deviation: Floats, rng: np.random.Generator) -> Floats:

@@ -35,5 +35,6 @@ def times_lower(rows: Floats, lower: Floats, out: Floats) -> Floats:
     """``rows @ lower`` for a lower trapezoid, in panels that skip most of its zeros."""
     # SciPy's triangular product would make its BLAS threads fight NumPy's on every block.
     for panel in row_chunks(lower.shape[1], max(64, len(lower) // 128 * 16)):
-        np.matmul(rows[:, panel.start :], lower[panel.start :, panel], out=out[:, panel])
+        left, right, target = rows[:, panel.start :], lower[panel.start :, panel], out[:, panel]
+        np.matmul(left, right, out=target)
     return out

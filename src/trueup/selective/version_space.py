@@ -144,8 +144,10 @@ def _worst_rivals(
     squares = (centred**2).sum(axis=1)
     rivals, distances = np.arange(len(anchors)), np.full(len(anchors), np.inf)
     for rows in row_chunks(len(anchors), max(1, 2**20 // len(anchors))):
-        slope = np.minimum(slopes[rows, None], slopes)
-        overlap = margins - slope * np.sqrt(squared_distances(centred[rows], centred))
+        own = slopes[rows, None]
+        slope = np.minimum(own, slopes)
+        squares = squared_distances(centred[rows], centred)
+        overlap = margins - slope * np.sqrt(squares)
         overlap[codes[rows, None] == codes] = -np.inf
         doubt = slopes[rows] * np.sqrt(2 * rounding(anchors) * (squares[rows] + squares.max()))
         close = np.isfinite(overlap) & (overlap >= (overlap.max(axis=1) - 2 * doubt)[:, None])

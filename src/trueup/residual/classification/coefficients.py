@@ -96,7 +96,9 @@ class Coefficients:
         return replace(self, keeps_verdicts=not is_clear)
 
     def _doubt(self, slopes: Floats) -> Floats:
-        return np.sqrt(np.vecdot(slopes @ np.asarray(self.covariance), slopes))
+        weighted = slopes @ np.asarray(self.covariance)
+        variances = np.vecdot(weighted, slopes)
+        return np.sqrt(variances)
 
     def _mean_softmax(self, centre: Floats, flat: Floats) -> Floats:
         """(classes, rows), up to a factor, and in the precision of the ``flat`` terms."""

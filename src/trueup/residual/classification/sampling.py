@@ -35,7 +35,8 @@ def _too_even(counts: Ints) -> bool:
 
 def log_shares(amounts: Floats | Ints) -> Floats:
     """The log of each class's share, kept finite for a class that has none."""
-    return np.log(np.maximum(amounts / amounts.sum(), 1e-6))
+    shares = amounts / amounts.sum()
+    return np.log(shares.clip(1e-6))
 
 
 def sampling_offsets(labels: Ints, is_sampled: Bools, shares: Floats) -> Floats:

@@ -153,7 +153,8 @@ class Likelihood(ABC):
     def tail(self, y: Floats, r: Floats, rows: Rows, side: Floats) -> Floats:
         """The log chance of a label at most ``y`` on side -1, or at least ``y`` on side 1."""
         below = self.cdf(self.last_below(y, rows, side), r, rows)
-        return np.log(np.maximum(np.where(side < 0, below, 1 - below), _TINY))
+        chance = np.where(side < 0, below, 1 - below).clip(_TINY)
+        return np.log(chance)
 
     def last_below(self, y: Floats, rows: Rows, side: Floats) -> Floats:
         """Where the cdf parts the values that a censored label may have from the others."""

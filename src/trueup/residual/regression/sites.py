@@ -74,11 +74,12 @@ class Tilted:
             shares = np.exp(shares - shares.max(axis=0))
             shares /= shares.sum(axis=0)
             move = np.sum(shares * _NODES, axis=0)
-            change = np.maximum(np.sum(shares * (_NODES - move) ** 2, axis=0), 1e-6)
+            change = (shares * (_NODES - move) ** 2).sum(axis=0).clip(1e-6)
             found = cls(nodes, logs, centre + width * move, width**2 * change)
             if np.abs(move).max() < 0.5 and np.abs(np.log(change)).max() < 0.6:
                 break
-            centre, width = found.mean, width * np.sqrt(np.maximum(change + move**2 / 8, 0.1))
+            stretch = (change + move**2 / 8).clip(0.1)
+            centre, width = found.mean, width * np.sqrt(stretch)
         return found
 
     def log_densities(self, likelihood: Likelihood, labels: Labels) -> Floats:
