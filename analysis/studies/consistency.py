@@ -65,7 +65,9 @@ def contradictions(run: trueup.Run, document: dict[str, Any], page: str) -> Iter
             yield f"the page or the printed text lacks: {each['question']}"
     for each in estimates.values():
         low, high = _ends(each["interval"])
-        if each["value"] is not None and not (low <= each["value"] <= high and low < high):
+        # A class that f0 never gives has a recall of exactly zero.
+        has_width = low < high or (each["metric"] == "recall" and high == 0)
+        if each["value"] is not None and not (low <= each["value"] <= high and has_width):
             yield f"{each['name']} is not inside an interval of some width"
         if each["metric"] in ("accuracy", "class_share") and f"{each['value']:.1%}" not in page:
             yield f"the page lacks {each['name']}"
@@ -162,7 +164,8 @@ the page, the printed answers and summary.json agree with one another on every p
 {harness.markdown_table(faults) if len(faults) else ""}
 
 The share of 90% intervals that hold the figure by all the labels. The corrected model's error is
-its RMSE or error rate on the unlabelled rows.
+its RMSE or error rate on the unlabelled rows. Its interval is for models fitted without a fold, or
+on earlier dates only, so it is no interval for the final model.
 
 {harness.markdown_table(held.reset_index(), 2)}"""
     harness.write_report(options.out, "consistency", text.replace("\n\n\n\n", "\n\n"), found)

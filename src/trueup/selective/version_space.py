@@ -146,8 +146,8 @@ def _worst_rivals(
     for rows in row_chunks(len(anchors), max(1, 2**20 // len(anchors))):
         own = slopes[rows, None]
         slope = np.minimum(own, slopes)
-        squares = squared_distances(centred[rows], centred)
-        overlap = margins - slope * np.sqrt(squares)
+        apart = squared_distances(centred[rows], centred)
+        overlap = margins - slope * np.sqrt(apart)
         overlap[codes[rows, None] == codes] = -np.inf
         doubt = slopes[rows] * np.sqrt(2 * rounding(anchors) * (squares[rows] + squares.max()))
         close = np.isfinite(overlap) & (overlap >= (overlap.max(axis=1) - 2 * doubt)[:, None])
