@@ -20,6 +20,7 @@ from analysis.__main__ import scripts
 from analysis.speed.cases import CASES
 from analysis.speed.report import report
 from analysis.speed.targets import TARGETS
+from tests.lengths import long_except
 from trueup.cli import app
 
 # These only pass on the result of a method that is timed, or do no work that grows.
@@ -43,7 +44,7 @@ def run_module(*words):
     subprocess.run(command, cwd=harness.ROOT, check=True, stdout=subprocess.DEVNULL)
 
 
-@pytest.mark.parametrize("study", scripts("studies"))
+@pytest.mark.parametrize("study", long_except(scripts("studies"), "analysis.studies.consistency"))
 def test_quick_study_writes_its_report(study, tmp_path):
     run_module(study, "--quick", "--jobs=2", "--out", tmp_path)
     assert {".md", ".csv"} <= {path.suffix for path in tmp_path.iterdir()}
@@ -127,6 +128,7 @@ def test_a_target_is_judged_against_the_faster_peer(one_thread, verdict):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.long
 def test_speed_cases_are_merged_into_one_report(tmp_path):
     run_module("analysis.speed", "--quick", "--out", tmp_path, "import trueup")
     before = pd.read_csv(tmp_path / "speed.csv", index_col="case")

@@ -6,6 +6,8 @@ import nbformat
 import pytest
 from nbclient import NotebookClient
 
+from tests.lengths import long_except
+
 FOLDER = Path(__file__).parents[1] / "analysis" / "notebooks"
 
 
@@ -17,7 +19,9 @@ def figures(notebook):
     return sum("image/png" in output.get("data", {}) for output in outputs(notebook))
 
 
-@pytest.mark.parametrize("name", [path.stem for path in sorted(FOLDER.glob("*.ipynb"))])
+@pytest.mark.parametrize(
+    "name", long_except([path.stem for path in sorted(FOLDER.glob("*.ipynb"))], "prior_sensitivity")
+)
 def test_notebook(name, tmp_path):
     notebook = nbformat.read(FOLDER / f"{name}.ipynb", as_version=4)
     stored = figures(notebook)

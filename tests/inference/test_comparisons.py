@@ -109,6 +109,7 @@ def test_strengths_are_a_logistic_regression_and_win_rates_count_ties_half():
         )
 
 
+@pytest.mark.long
 def test_strengths_cover_with_a_biased_judge_and_gain_from_it():
     rng, records = np.random.default_rng(4), []
     for _ in range(25):

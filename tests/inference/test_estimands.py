@@ -9,6 +9,7 @@ from scipy import stats
 from sklearn.metrics import cohen_kappa_score
 
 from tests.inference.simulated import at_least, covers, hide, width
+from tests.lengths import long_except
 from trueup import InputError, evaluate, evaluate_all
 from trueup.inference import agreement
 from trueup.inference.cases import class_cases
@@ -72,7 +73,7 @@ def test_influence_values_are_the_derivatives_of_each_estimand(seed):
         assert change == pytest.approx(total(other - weights, here), abs=1e-4)
 
 
-@pytest.mark.parametrize("draw", [ratings, measurements])
+@pytest.mark.parametrize("draw", long_except([ratings, measurements], ratings))
 def test_each_metric_of_numbers_is_covered_and_none_loses_by_the_pool(draw):
     rng, records = np.random.default_rng(1), []
     truths = exact(*draw(rng, 1_000_000))

@@ -116,6 +116,7 @@ def measurements(rng, rows):
     return X, f0, f0 + 1 + 2 * X[:, 1] + 0.5 * rng.normal(size=rows)
 
 
+@pytest.mark.long
 def test_regression_metrics_are_covered_and_gain_from_the_pool():
     rng, truth, records = np.random.default_rng(4), [11, -1, 5.25], []
     for _ in range(60):

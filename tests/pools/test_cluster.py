@@ -103,6 +103,7 @@ def test_every_job_gives_the_local_result(started, chunks_of):
             trueup.certify(np.full((9, 6), np.nan), vectors[:40], truth[:40], scheduler=client)
 
 
+@pytest.mark.long
 def test_killing_a_worker_loses_and_repeats_no_row(started, chunks_of):
     address, client = started(2)
     table, tester = TABLE.assign(row=range(3000)), os.getpid()

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from analysis.null_cases import SKEWED, SYMMETRIC, null_case
+from tests.lengths import long_except
 from trueup import ResidualRegressor
 
 
@@ -19,7 +20,9 @@ def test_gate_seldom_opens_on_a_perfect_black_box(kind):
     assert open_share(kind, 30, runs=100) <= 0.07
 
 
-@pytest.mark.parametrize("kind", [kind for kind in SKEWED if kind != "rare large"])
+@pytest.mark.parametrize(
+    "kind", long_except([kind for kind in SKEWED if kind != "rare large"], "log-normal")
+)
 def test_gate_seldom_opens_on_a_right_mean_with_skewed_noise(kind):
     assert open_share(kind, 60, runs=100) <= 0.11
 

@@ -276,6 +276,7 @@ def test_a_sheets_marks_fix_what_trains_and_what_audits(rows, pending):
     )
 
 
+@pytest.mark.long
 def test_the_guarantee_survives_reading_a_sheet_while_it_fills_up(audited_only):
     broken, shares = [], []
     for seed in range(30):

@@ -240,6 +240,7 @@ def test_help_imports_no_heavy_library():
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
+@pytest.mark.long
 def test_a_second_command_finds_its_kernels_compiled(animals, tmp_path):
     table, embeddings, truth = animals
     table = table.assign(y=pd.Series(truth)[:300])
