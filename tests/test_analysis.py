@@ -101,7 +101,7 @@ def test_every_public_function_and_command_has_a_speed_case():
 
 
 def test_analysis_imports_only_public_names():
-    documented = ["models", "margin_bounds", *trueup.sheet.__all__]
+    documented = ["models", *trueup.sheet.__all__]
     public = {"trueup", *documented, *trueup.__all__}
     for path in (harness.ROOT / "analysis").rglob("*.py"):
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):

@@ -113,6 +113,7 @@ def report(results: pd.DataFrame, is_quick: bool) -> str:
 
 `python -m analysis.speed --data DIR` times everything, and with names after it, only those cases.
 It needs Linux and the `benchmarks` and `dask` extras.
+The versions below are those of the last cases timed; other rows may come from earlier ones.
 
 {hardware()}
 
